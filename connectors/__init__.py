@@ -1,0 +1,1 @@
+"""Kafka, files, an in-process log and codecs. Nothing here knows a model."""

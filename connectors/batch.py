@@ -1,0 +1,90 @@
+"""Records as they travel: raw messages, and decoded rows held in arrays."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+SECOND = 1_000_000
+"""Every time is whole microseconds since the epoch, UTC."""
+
+Layout = tuple[str, ...]
+"""The channel names of a row, in the order of its values."""
+
+
+class Messages(NamedTuple):
+    """Messages of one topic as parallel columns, in offset order within each partition."""
+
+    topic: str
+    keys: list[bytes | None]
+    values: list[bytes | None]
+    partition: NDArray[np.int32]
+    offset: NDArray[np.int64]
+    timestamp: NDArray[np.int64]  # the broker's time
+
+
+class Reject(NamedTuple):
+    """A message, or a file's row, that gave no record."""
+
+    position: int  # in the `Messages`, or the row number in a file
+    reason: str  # from a short fixed list, because it labels a metric
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Records of mixed keys, in arrival order, with no Python object per record.
+
+    Row `i` belongs to `keys[key[i]]`, and `values[i, j]` is its reading of the channel
+    `layouts[layout[i]][j]`. A missing reading, and every cell past the layout's end, is NaN.
+    """
+
+    keys: list[str]
+    key: NDArray[np.int32]
+    layouts: list[Layout]
+    layout: NDArray[np.int32]
+    values: NDArray[np.float64]
+    time: NDArray[np.int64]
+    partition: NDArray[np.int32]  # 0 in a file
+    offset: NDArray[np.int64]  # of the message, or the row number in a file
+    feed: NDArray[np.int8]  # 1 for the second feed of a pair, else 0
+    states: list[str]  # operating states; just "" without a state field
+    state: NDArray[np.int32]
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    @classmethod
+    def of(
+        cls,
+        keys: list[str],
+        key: NDArray[np.integer],
+        channels: Layout,
+        values: NDArray[np.float64],
+        time: NDArray[np.int64],
+        first_offset: int = 0,
+    ) -> Self:
+        """Wrap a plain table: one layout, one feed and no operating state."""
+        rows = len(key)
+        return cls(
+            keys=keys,
+            key=key.astype(np.int32, copy=False),
+            layouts=[channels],
+            layout=np.zeros(rows, np.int32),
+            values=values,
+            time=time,
+            partition=np.zeros(rows, np.int32),
+            offset=np.arange(first_offset, first_offset + rows),
+            feed=np.zeros(rows, np.int8),
+            states=[""],
+            state=np.zeros(rows, np.int32),
+        )
+
+    def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> Self:
+        """The chosen rows. The name lists are kept whole, so some names may go unused."""
+        return replace(self, **{name: getattr(self, name)[rows] for name in ROW_FIELDS})
+
+
+ROW_FIELDS = ("key", "layout", "values", "time", "partition", "offset", "feed", "state")
+"""The fields of a `Batch` that hold one entry a row."""

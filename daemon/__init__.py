@@ -1,0 +1,1 @@
+"""Settings, commands, the pipeline and everything that keeps it running."""

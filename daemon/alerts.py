@@ -1,0 +1,48 @@
+"""The alert: one JSON object for each change of an incident."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+Status = Literal["open", "update", "resolved"]
+Kind = Literal["anomaly", "mismatch", "drift", "stuck", "silent"]
+Severity = Literal["info", "warning", "critical"]
+Reason = Literal["recovered", "accepted", "learned", "muted", "retired", "expired"]
+
+WHOLE_FEED = "*"
+"""The key of the incident that says that nothing at all is arriving."""
+
+
+class Channel(msgspec.Struct):
+    """A channel's part in an incident, in the sensor's own units."""
+
+    name: str
+    observed: float | None
+    expected: float | None
+    share: float
+    feed: str | None = None
+
+
+class Alert(msgspec.Struct, kw_only=True):
+    """The public message. docs/alerts.md describes each field."""
+
+    schema: int = 1
+    id: str
+    incident: str
+    status: Status
+    kind: Kind
+    key: str
+    severity: Severity
+    time: datetime
+    started: datetime
+    score: float | None
+    summary: str
+    channels: list[Channel]
+    backlog: bool = False
+    reason: Reason | None = None
+    state: str | None = None
+    feed: str | None = None
+    pair_type: Literal["A", "BC", "D"] | None = None
+    offset: int | None = None
+    generation: int | None = None
