@@ -1,0 +1,1 @@
+"""MMOD: outliers in two feeds that describe the same thing."""

@@ -1,0 +1,140 @@
+"""The paper's W, made local and convex: a row as a mixture of its nearest reference rows.
+
+A table is flat, `[coordinate, reference]`, so that a distance is a few vector instructions.
+Nothing here allocates.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from oddwatch.models.mmod.packed import Floats
+
+NEIGHBOURS = 10
+
+RIDGE = np.float32(0.1)
+"""Added to the neighbours' Gram matrix, once that has a mean diagonal of 1."""
+
+LANES = 16
+"""References are dealt into this many groups, whose minima bound the search."""
+
+INDEX_BITS = 13
+MAX_REFERENCES = 1 << INDEX_BITS
+INDEX = np.int32(MAX_REFERENCES - 1)
+FARTHEST = np.int32(np.iinfo(np.int32).max)
+TINY = np.float32(1e-20)
+
+kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy", _nrt=False)
+
+
+@kernel
+def find_nearest(
+    table: Floats, query: Floats, skip: tuple[int, int], work: Floats, nearest: NDArray[np.int32]
+) -> None:
+    """Write the indices of the nearest references, leaving out those in the range `skip`.
+
+    A heap would mispredict a branch at most steps, so this counts ranks instead. `work` holds
+    a float for each reference, and `LANES` more.
+    """
+    n = len(table) // len(query)
+    distance = work[:n]
+    distance[:] = 0
+    for axis in range(len(query)):
+        column, at = table[axis * n : (axis + 1) * n], query[axis]
+        for i in range(n):
+            distance[i] += (column[i] - at) * (column[i] - at)
+
+    # Non-negative floats order as their bits do. The lowest bits give way to the index.
+    keys = distance.view(np.int32)
+    for i in range(n):
+        keys[i] = (keys[i] & ~INDEX) | np.int32(i)
+    keys[skip[0] : skip[1]] = FARTHEST
+
+    lows = work[n : n + LANES].view(np.int32)
+    lows[:] = FARTHEST
+    for start in range(0, n - LANES + 1, LANES):
+        block = keys[start : start + LANES]
+        for lane in range(LANES):
+            lows[lane] = min(lows[lane], block[lane])
+    bound = FARTHEST
+    for lane in range(LANES):
+        bound = min(bound, lows[lane] if _rank(lows, lows[lane]) >= NEIGHBOURS - 1 else FARTHEST)
+
+    found = np.uint64(0)
+    for i in range(n):
+        key = keys[i]
+        keys[found] = key
+        found += np.uint64(key <= bound)
+    close = keys[:found]
+    for key in close:
+        lows[min(_rank(close, key), NEIGHBOURS)] = key
+    for j in range(NEIGHBOURS):
+        nearest[j] = lows[j] & INDEX
+
+
+@njit(inline="always")
+def _rank(keys: NDArray[np.int32], key: np.int32) -> np.int32:
+    smaller = np.int32(0)
+    for i in range(len(keys)):
+        smaller = np.int32(smaller + (keys[i] < key))
+    return smaller
+
+
+@kernel
+def gather(table: Floats, query: Floats, nearest: NDArray[np.int32], edges: Floats) -> None:
+    """Write E, the neighbours less the query, as `[coordinate, neighbour]`."""
+    n = len(table) // len(query)
+    for axis in range(len(query)):
+        column, edge = table[axis * n : (axis + 1) * n], edges[axis * NEIGHBOURS :]
+        for j in range(NEIGHBOURS):
+            edge[j] = column[np.uint32(nearest[j])] - query[axis]
+
+
+@kernel
+def solve_weights(edges: Floats, gram: Floats, weights: Floats) -> None:
+    """Solve `(G / mean(diag G) + RIDGE I) w = 1` for `G = EE'`, clip at 0 and normalise."""
+    m = NEIGHBOURS
+    gram[:] = 0
+    for start in range(0, len(edges), m):
+        edge = edges[start:]
+        for i in range(m):
+            for j in range(m):
+                gram[i * m + j] += edge[i] * edge[j]
+    trace = TINY
+    for i in range(m):
+        trace += gram[i * m + i]
+    for i in range(m):
+        gram[i * m + i] += RIDGE * trace / np.float32(m)
+        weights[i] = trace
+
+    # The matrix is positive definite, so elimination needs no pivoting.
+    for i in range(m):
+        inverse = np.float32(1) / gram[i * m + i]
+        for row in range(i + 1, m):
+            factor = gram[i * m + row] * inverse
+            for j in range(row, m):
+                gram[row * m + j] -= factor * gram[i * m + j]
+            weights[row] -= factor * weights[i]
+    for i in range(m - 1, -1, -1):
+        for j in range(i + 1, m):
+            weights[i] -= gram[i * m + j] * weights[j]
+        weights[i] /= gram[i * m + i]
+
+    total = np.float32(0)
+    for i in range(m):
+        weights[i] = max(weights[i], np.float32(0))
+        total += weights[i]
+    for i in range(m):
+        weights[i] /= total
+
+
+@kernel
+def residual(edges: Floats, weights: Floats) -> float:
+    """The distance from the query to the mixture of its neighbours."""
+    total = 0.0
+    for start in range(0, len(edges), NEIGHBOURS):
+        edge, miss = edges[start:], np.float32(0)
+        for j in range(NEIGHBOURS):
+            miss += edge[j] * weights[j]
+        total += miss * miss
+    return np.sqrt(total)

@@ -1,0 +1,143 @@
+"""Scoring pairs against a packed model."""
+
+from enum import IntEnum
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from oddwatch.models.mmod.hull import (
+    LANES,
+    NEIGHBOURS,
+    find_nearest,
+    gather,
+    kernel,
+    residual,
+    solve_weights,
+)
+from oddwatch.models.mmod.packed import CROSS, DIRECTIONS, EX, EY, GAP, PARTS, Floats, unpack
+
+Values = NDArray[np.floating]
+
+ODD = 3.5
+"""The robust z past which a part counts as abnormal (Iglewicz and Hoaglin's rule)."""
+
+FAR = 1e6
+"""Coordinates are held to this many standard deviations, so that their squares stay finite."""
+
+SYSTEM = NEIGHBOURS * (NEIGHBOURS + 2)
+
+
+class Verdict(IntEnum):
+    """What is wrong with an odd pair."""
+
+    BOTH = 0  # the paper's type A
+    FIRST = 1  # type D, in the first feed
+    SECOND = 2  # type D, in the second feed
+    MISMATCH = 3  # types B and C: each feed is plausible alone
+
+
+def verdict(parts: Values, threshold: float = ODD) -> Verdict:
+    """Name the type of an odd pair from its four parts, which may be averages over an incident."""
+    first, second = parts[EX] > threshold, parts[EY] > threshold
+    if first and second:
+        return Verdict.BOTH
+    if first or second:
+        return Verdict.FIRST if first else Verdict.SECOND
+    return Verdict.MISMATCH
+
+
+@njit(cache=True, nogil=True)
+def scratch_size(dx: int, dy: int, rows: int) -> int:
+    """The length of the float32 array that `pair_parts` works in. A longer one will do."""
+    return dx + dy + 2 * DIRECTIONS + SYSTEM + NEIGHBOURS * max(dx, dy) + rows + LANES
+
+
+@kernel
+def pair_parts(packed: Floats, x: Values, y: Values, scratch: Floats, out: Values) -> None:
+    """Write the robust z of ex, ey, c and g for one finite pair into `out`. Allocates nothing."""
+    _locate(packed, x, y, scratch)
+    _measure(packed, (0, 0), scratch, out)
+
+
+@njit(cache=True, nogil=True)
+def table_parts(packed: Floats, x: Values, y: Values, skip: NDArray[np.int64]) -> Floats:
+    """The parts of many pairs. Row `i` may not use the references in the range `skip[i]`."""
+    model = unpack(packed)
+    scratch = np.empty(scratch_size(model.dx, model.dy, model.references), np.float32)
+    parts = np.empty((len(x), PARTS), np.float32)
+    for i in range(len(x)):
+        _locate(packed, x[i], y[i], scratch)
+        _measure(packed, (skip[i, 0], skip[i, 1]), scratch, parts[i])
+    return parts
+
+
+@kernel
+def _locate(packed: Floats, x: Values, y: Values, scratch: Floats) -> None:
+    """Write the pair's coordinates at the start of `scratch`."""
+    model = unpack(packed)
+    dx, dy, k = model.dx, model.dy, model.k
+    _project(x, model.scaler[: 3 * dx], model.map_x, scratch[: dx + k])
+    _project(y, model.scaler[3 * dx :], model.map_y, scratch[dx + k : dx + dy + 2 * k])
+
+
+# Without fastmath, which would add the two halves of a mean in float32.
+@njit(cache=True, nogil=True, _nrt=False)
+def _project(values: Values, scaler: Floats, linear: Floats, point: Floats) -> None:
+    point[:] = 0
+    for channel in range(len(scaler) // 3):
+        origin = np.float64(scaler[3 * channel]) + np.float64(scaler[3 * channel + 1])
+        z = np.float32(min(max((values[channel] - origin) * scaler[3 * channel + 2], -FAR), FAR))
+        row = linear[channel * len(point) :]
+        for axis in range(len(point)):
+            point[axis] += z * row[axis]
+
+
+@kernel
+def _measure(packed: Floats, skip: tuple[int, int], scratch: Floats, out: Values) -> None:
+    """The parts of the pair whose coordinates are at the start of `scratch`."""
+    model = unpack(packed)
+    dx, dy, k = model.dx, model.dy, model.k
+    a, u, b, v = (0, dx), (dx, dx + k), (dx + k, dx + k + dy), (dx + k + dy, dx + dy + 2 * k)
+    point, work = scratch[: v[1]], scratch[v[1] :]
+    out[EX] = np.sqrt(_rebuild(model.table, point, a, a, skip, work))
+    out[EY] = np.sqrt(_rebuild(model.table, point, b, b, skip, work))
+    there = _rebuild(model.table, point, u, v, skip, work)
+    back = _rebuild(model.table, point, v, u, skip, work)
+    out[CROSS] = np.sqrt(np.sqrt(there * back))
+    out[GAP] = _disagreement(point[u[0] :], point[v[0] :], model.metric, k)
+    for part in range(PARTS):
+        out[part] = (out[part] - model.median[part]) / model.spread[part]
+
+
+@kernel
+def _rebuild(
+    table: Floats,
+    point: Floats,
+    source: tuple[int, int],
+    target: tuple[int, int],
+    skip: tuple[int, int],
+    work: Floats,
+) -> float:
+    """Find weights in the coordinates `source`, and give their residual in `target`."""
+    n, m = len(table) // len(point), NEIGHBOURS
+    nearest, weights, gram = work[:m].view(np.int32), work[m : 2 * m], work[2 * m : SYSTEM]
+    edges = work[SYSTEM : SYSTEM + m * (source[1] - source[0])]
+    references, query = table[source[0] * n : source[1] * n], point[source[0] : source[1]]
+    find_nearest(references, query, skip, work[SYSTEM:], nearest)
+    gather(references, query, nearest, edges)
+    solve_weights(edges, gram, weights)
+    if target != source:
+        gather(table[target[0] * n : target[1] * n], point[target[0] : target[1]], nearest, edges)
+    return residual(edges, weights)
+
+
+@kernel
+def _disagreement(u: Floats, v: Floats, metric: Floats, k: int) -> float:
+    """`|u - v|_M / sqrt(|u|_M^2 + |v|_M^2)`"""
+    apart, size = 0.0, 1e-12
+    for i in range(k):
+        for j in range(k):
+            apart += metric[i * k + j] * (u[i] - v[i]) * (u[j] - v[j])
+            size += metric[i * k + j] * (u[i] * u[j] + v[i] * v[j])
+    return np.sqrt(max(apart, 0.0) / max(size, 1e-12))
