@@ -76,6 +76,9 @@ class InputSettings(BaseModel):
         default=None,
         description="Field with a tag's quality flag. Default: quality, q or statuscode.",
     )
+    good_quality: list[str] = Field(
+        default=[], description="Quality flags that mean good. Default: those of OPC UA and DA."
+    )
     step: timedelta | None = Field(
         default=None,
         gt=timedelta(0),

@@ -1,0 +1,115 @@
+"""What one cell means as a number or as text, and the same for a whole column at once."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from itertools import count
+from math import nan
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Column = list[Any] | pa.Array
+"""Cells from messages come in a list, and those from a file in an Arrow array."""
+
+WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(
+    ("", "-", "--", "?", "bad", "na", "n/a", "null", "none", "#n/a", "#value!", "#div/0!"), nan
+)
+"""Text that stands for a number, or for a missing one."""
+
+
+def number(cell: Any) -> float | None:
+    """The cell's value: NaN if it is missing, None if it is text. It may be infinite."""
+    if cell is None:
+        return nan
+    if isinstance(cell, str):
+        if "_" in cell:  # Python would read the id 12_3 as 123
+            return None
+    elif not isinstance(cell, float | int | Decimal):
+        return None
+    try:
+        return float(cell)
+    except ValueError:
+        return WORDS.get(str(cell).strip().lower())
+    except OverflowError:
+        return nan
+
+
+def text(cell: Any) -> str:
+    """The cell as a name. Cells that compare equal, such as 7 and 7.0, give the same one."""
+    if isinstance(cell, str):
+        return cell.strip()
+    if cell is None or cell != cell:
+        return ""
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace").strip()
+    if isinstance(cell, bool) or (isinstance(cell, float) and cell.is_integer()):
+        return str(int(cell))
+    return str(cell)
+
+
+class Coded(NamedTuple):
+    """A column as its distinct cells, so that work is done once for each of those."""
+
+    distinct: list[Any]
+    code: NDArray[np.int32]
+
+    @classmethod
+    def of(cls, column: Iterable[Any]) -> "Coded":
+        if isinstance(column, pa.Array):
+            coded = column.dictionary_encode(null_encoding="encode")
+            return cls(coded.dictionary.to_pylist(), coded.indices.to_numpy())
+        codes: dict[Any, int] = defaultdict(count().__next__)
+        code = np.fromiter(map(codes.__getitem__, column), np.int32)
+        return cls(list(codes), code)
+
+    @classmethod
+    def constant(cls, cell: Any, rows: int) -> "Coded":
+        return cls([cell], np.zeros(rows, np.int32))
+
+    def map(self, function: Callable[[Any], Any]) -> "Coded":
+        mapped = Coded.of(map(function, self.distinct))
+        return Coded(mapped.distinct, mapped.code[self.code])
+
+    def test(self, predicate: Callable[[Any], bool]) -> NDArray[np.bool_]:
+        return np.fromiter(map(predicate, self.distinct), bool)[self.code]
+
+    def zip(self, other: "Coded", combine: Callable[[Any, Any], Any]) -> "Coded":
+        width = len(other.distinct)
+        pairs, code = np.unique(
+            self.code.astype(np.int64) * width + other.code, return_inverse=True
+        )
+        return Coded(pairs.tolist(), code.astype(np.int32)).map(
+            lambda pair: combine(self.distinct[pair // width], other.distinct[pair % width])
+        )
+
+
+class Numbers(NamedTuple):
+    values: NDArray[np.float64]  # NaN for text
+    is_text: NDArray[np.bool_] | None  # None: no cell is
+
+
+def plain_numbers(column: Column) -> NDArray[np.float64] | None:
+    """The quick way, for a column with nothing odd in it."""
+    try:
+        if isinstance(column, pa.Array):
+            return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        if not isinstance(column[0], str):
+            return np.frombuffer(struct.Struct(f"{len(column)}d").pack(*column))
+        return pa.array(column, pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except (struct.error, pa.ArrowException, TypeError, OverflowError):
+        return None
+
+
+def numbers(column: Column, read: Callable[[Any], float | None] = number) -> Numbers:
+    """`read` applied to a column that is not empty."""
+    if read is number and (values := plain_numbers(column)) is not None:
+        return Numbers(values, None)
+    coded = Coded.of(column)
+    found = list(map(read, coded.distinct))
+    is_text = np.array([value is None for value in found])
+    values = np.array(found, np.float64)[coded.code]
+    return Numbers(values, is_text[coded.code] if is_text.any() else None)
