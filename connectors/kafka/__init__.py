@@ -1,0 +1,1 @@
+"""Kafka, through either of two clients."""

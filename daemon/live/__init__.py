@@ -1,0 +1,1 @@
+"""The pipeline on a log: consumer group, transactions, durable state and controls."""
