@@ -4,19 +4,17 @@ from datetime import timedelta
 
 from pydantic import BaseModel, Field
 
-from oddwatch.daemon.settings import Duration
-
 
 class JoinSettings(BaseModel):
     """How two feeds are paired by event time."""
 
-    pair_tolerance: Duration | None = Field(
+    pair_tolerance: timedelta | None = Field(
         None,
         ge=timedelta(0),
         description="The most that the times of a pair may differ. "
         "By default, three quarters of the slower feed's interval, measured for each key.",
     )
-    pair_lateness: Duration = Field(
+    pair_lateness: timedelta = Field(
         timedelta(seconds=10),
         ge=timedelta(0),
         description="How far out of order a feed's records may be. Pairs are held this long.",

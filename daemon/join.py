@@ -1,0 +1,230 @@
+"""Pairs two feeds by key and event time."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from datetime import timedelta
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oddwatch.connectors.batch import Batch, Layout
+from oddwatch.daemon import join_kernel as kernel
+from oddwatch.daemon.join_kernel import CURSOR, NONE, ROW
+from oddwatch.daemon.join_settings import JoinSettings
+from oddwatch.daemon.stage import Snapshot
+
+Name = TypeVar("Name", bound=Hashable)
+Indices = NDArray[np.integer]
+
+MICROSECOND = timedelta(microseconds=1)
+STORED = ("time", "offset", "partition", "feed", "used")
+REMEMBERED = ("latest", "popped", "period", "stopped", "late")
+
+
+class Join:
+    """A stage that gives each first-feed record the nearest second-feed record of its key.
+
+    Channels come out prefixed with "0/" or "1/". A pair has the first feed's time, offset and
+    state. A record with no partner comes out alone, so every first-feed record comes out once. A
+    key's rows are in event-time order, but for records later than `pair_lateness` allows.
+    """
+
+    name = "join"
+
+    def __init__(self, settings: JoinSettings) -> None:
+        self.paired = 0
+        self.unpaired = [0, 0]
+        tolerance = settings.pair_tolerance
+        self._rules = kernel.Rules(
+            tolerance=NONE if tolerance is None else tolerance // MICROSECOND,
+            lateness=settings.pair_lateness // MICROSECOND,
+            buffer=settings.pair_buffer,
+        )
+        self._slots: dict[str, int] = {}
+        self._cursors = np.zeros(0, CURSOR)
+        self._free_slots = _FreeList()
+        # The waiting records of all keys share one pool, so memory follows what is held.
+        self._rows = np.zeros(0, ROW)
+        self._values = np.zeros((0, 0))
+        self._free_rows = _FreeList()
+        self._layouts: _Names[Layout] = _Names()
+        self._states: _Names[str] = _Names()
+
+    def process(self, batch: Batch) -> Batch:
+        """Take records in, and give out those whose partner, or lack of one, is settled."""
+        present = np.flatnonzero(np.bincount(batch.key))
+        slots = np.zeros(len(batch.keys), np.intp)
+        slots[present] = self._slots_of([batch.keys[key] for key in present.tolist()])
+        rows = self._store(
+            batch.values,
+            time=batch.time,
+            offset=batch.offset,
+            partition=batch.partition,
+            feed=batch.feed,
+            used=False,
+            layout=self._layouts.number(batch.layouts)[batch.layout],
+            state=self._states.number(batch.states)[batch.state],
+        )
+        key = batch.key.astype(np.intp)
+        events = kernel.push(self._cursors, self._rows, self._rules, slots, key, rows)
+        return self._release(batch.keys, events)
+
+    def finish(self) -> Batch:
+        """Give out everything still held, at the end of a file."""
+        slots = np.fromiter(self._slots.values(), np.intp)
+        events = kernel.flush(self._cursors, self._rows, self._rules, slots)
+        return self._release(list(self._slots), events)
+
+    def snapshot(self, key: str) -> Snapshot | None:
+        """The key's waiting records, and what is known of its feeds' pace."""
+        if key not in self._slots:
+            return None
+        cursor = self._cursors[self._slots[key]]
+        held = kernel.held(self._cursors, self._rows, self._slots[key])
+        rows = self._rows[held]
+        layouts, layout = self._layouts.look_up(rows["layout"])
+        states, state = self._states.look_up(rows["state"])
+        meta = {name: cursor[name].tolist() for name in REMEMBERED}
+        meta |= {"layouts": [list(names) for names in layouts], "states": states}
+        arrays = {name: rows[name].copy() for name in STORED}
+        values = self._values[held, : max(map(len, layouts), default=0)]
+        return Snapshot(meta, arrays | {"layout": layout, "state": state, "values": values})
+
+    def restore(self, key: str, snapshot: Snapshot) -> None:
+        """Replace the key's state."""
+        meta, arrays = snapshot
+        self.drop([key])
+        (slot,) = self._slots_of([key])
+        for name in REMEMBERED:
+            self._cursors[slot][name] = meta[name]
+        rows = self._store(
+            arrays["values"],
+            layout=self._layouts.number(map(tuple, meta["layouts"]))[arrays["layout"]],
+            state=self._states.number(meta["states"])[arrays["state"]],
+            **{name: arrays[name] for name in STORED},
+        )
+        kernel.enqueue(self._cursors, self._rows, slot, rows)
+
+    def drop(self, keys: Iterable[str]) -> None:
+        """Forget the keys."""
+        for key in keys:
+            if (slot := self._slots.pop(key, None)) is not None:
+                self._free_rows.give(kernel.held(self._cursors, self._rows, slot))
+                self._free_slots.give([slot])
+
+    def _slots_of(self, keys: list[str]) -> list[int]:
+        if new := [key for key in dict.fromkeys(keys) if key not in self._slots]:
+            slots = self._free_slots.take(len(new))
+            self._cursors = _grown(self._cursors, self._free_slots.capacity)
+            self._cursors[slots] = kernel.NEW_CURSOR
+            self._slots.update(zip(new, slots.tolist(), strict=True))
+        return [self._slots[key] for key in keys]
+
+    def _store(self, values: NDArray[np.float64], **fields: Any) -> NDArray[np.intp]:
+        """Copy records into the pool, and say where they are."""
+        rows = self._free_rows.take(len(values))
+        self._rows = _grown(self._rows, self._free_rows.capacity)
+        self._values = _grown(self._values, self._free_rows.capacity)
+        if (wider := values.shape[1] - self._values.shape[1]) > 0:
+            self._values = np.pad(self._values, [(0, 0), (0, wider)], constant_values=np.nan)
+        self._values[rows, : values.shape[1]] = values
+        self._values[rows, values.shape[1] :] = np.nan
+        for name, column in fields.items():
+            self._rows[name][rows] = column
+        return rows
+
+    def _release(self, keys: list[str], events: NDArray[np.intp]) -> Batch:
+        """Turn the kernel's events into rows, and free the records that they finish with."""
+        self._free_rows.give(events[:, kernel.RECORD])
+        key, record, partner = events[events[:, kernel.PARTNER] != kernel.SPENT].T
+        rows, paired = self._rows.take(record), partner != NONE
+
+        # A row's layout follows from its feed, its own layout and its partner's.
+        theirs = np.where(paired, self._rows["layout"][partner] + 1, 0)
+        shape = (2, len(self._layouts.names) + 1, len(self._layouts.names) + 1)
+        kind = np.ravel_multi_index((rows["feed"], rows["layout"], theirs), shape)
+        kinds, layout = np.unique(kind, return_inverse=True)
+        parts = [
+            (self._prefixed(feed, own), self._prefixed(1, other - 1) if other else ())
+            for feed, own, other in zip(*np.unravel_index(kinds, shape), strict=True)
+        ]
+        widths = np.array([(len(own), len(other)) for own, other in parts], np.intp).reshape(-1, 2)
+        states, state = self._states.look_up(rows["state"])
+
+        self.paired += int(paired.sum())
+        for feed, count in enumerate(np.bincount(rows["feed"][~paired]).tolist()):
+            self.unpaired[feed] += count
+        self._forget_names()
+        return Batch(
+            keys=keys,
+            key=key.astype(np.int32),
+            layouts=[own + other for own, other in parts],
+            layout=layout.astype(np.int32),
+            values=kernel.side_by_side(self._values, record.copy(), partner.copy(), widths[layout]),
+            states=states or [""],
+            state=state,
+            **{name: rows[name].copy() for name in ("time", "partition", "offset", "feed")},
+        )
+
+    def _prefixed(self, feed: int, layout: int) -> Layout:
+        return tuple(f"{feed}/{channel}" for channel in self._layouts.names[layout])
+
+    def _forget_names(self) -> None:
+        """Keep ever-changing layouts or states from growing without bound."""
+        for field, names in ("layout", self._layouts), ("state", self._states):
+            if len(names.names) > 2 * len(self._rows):
+                self._rows[field] = names.keep(self._rows[field])
+
+
+class _Names(Generic[Name]):
+    """Numbers for names that outlive the batch they came in."""
+
+    def __init__(self) -> None:
+        self.names: list[Name] = []
+        self._numbers: dict[Name, int] = {}
+
+    def number(self, names: Iterable[Name]) -> NDArray[np.int32]:
+        numbers = []
+        for name in names:
+            numbers.append(self._numbers.setdefault(name, len(self.names)))
+            if numbers[-1] == len(self.names):
+                self.names.append(name)
+        return np.array(numbers, np.int32)
+
+    def look_up(self, numbers: Indices) -> tuple[list[Name], NDArray[np.int32]]:
+        """The distinct names, and each number's place among them."""
+        distinct, place = np.unique(numbers, return_inverse=True)
+        return [self.names[number] for number in distinct.tolist()], place.astype(np.int32)
+
+    def keep(self, numbers: Indices) -> NDArray[np.int32]:
+        """Forget all other names, and give the new numbers of these."""
+        self.names, place = self.look_up(numbers)
+        self._numbers = {name: number for number, name in enumerate(self.names)}
+        return place
+
+
+class _FreeList:
+    """The unused indices of an array that doubles when they run out."""
+
+    def __init__(self) -> None:
+        self.capacity = 0
+        self._stack = np.zeros(0, np.intp)
+        self._count = 0
+
+    def take(self, count: int) -> NDArray[np.intp]:
+        if count > self._count:
+            old, self.capacity = self.capacity, max(2 * self.capacity, self.capacity + count)
+            self._stack = _grown(self._stack, self.capacity)
+            self.give(np.arange(old, self.capacity))
+        self._count -= count
+        return self._stack[self._count : self._count + count].copy()
+
+    def give(self, indices: Indices | Sequence[int]) -> None:
+        self._stack[self._count : self._count + len(indices)] = indices
+        self._count += len(indices)
+
+
+def _grown(array: NDArray[Any], length: int) -> NDArray[Any]:
+    if length == len(array):
+        return array
+    return np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])
