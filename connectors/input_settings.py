@@ -14,7 +14,7 @@ ONE_SENSOR = "sensor"
 """The key of every record where there is only one. Both feeds of a pair must agree on it."""
 
 DEFAULT_STEP = timedelta(seconds=1)
-MAX_OPEN_STEPS = 10_000
+MAX_OPEN_STEPS = 1000
 """Bounds the rows that a machine holds back while it waits for late readings."""
 
 

@@ -109,7 +109,7 @@ class Registry:
 
 
 def _takes_bytes(schema: Any, named: dict[str, Any], depth: int) -> bool:
-    """Whether a value takes any bytes. Refuses schemas that let a few bytes ask for endless work."""
+    """Whether a value takes any bytes. Refuses schemas where a few bytes ask endless work."""
     if depth > 2 * MAX_DEPTH:  # a level may also be a union
         raise ValueError("it is recursive or too deep")
     if isinstance(schema, str):

@@ -45,7 +45,8 @@ def text(cell: Any) -> str:
     if cell is None or cell != cell:
         return ""
     if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace").strip()
+        spelled = cell.decode(errors="surrogateescape")
+        return spelled.strip() if spelled.isprintable() else f"0x{cell.hex()}"
     if isinstance(cell, bool) or (isinstance(cell, float) and cell.is_integer()):
         return str(int(cell))
     return str(cell)

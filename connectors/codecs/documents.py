@@ -5,8 +5,9 @@ whose leaves are whole columns.
 """
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pydantic_core
@@ -73,6 +74,12 @@ def records(document: Any, path: str | None) -> Iterator[Record]:
             yield Record(_flatten(item["fields"], fields, f"{item['name']}."), TELEGRAF_TAGS)
         else:
             yield from map(Record, _split(item, path))
+
+
+def columns_of(some: Sequence[Record]) -> dict[str, list[Any]]:
+    """A sample of records as columns, for a look at what they hold."""
+    names = dict.fromkeys(name for record in some for name in record.fields)
+    return {name: [r.fields.get(name) for r in some] for name in islice(names, 4 * MAX_FIELDS)}
 
 
 def _split(document: dict[str, Any], path: str | None) -> Iterator[dict[str, Any]]:

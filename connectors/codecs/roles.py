@@ -14,7 +14,7 @@ VALUE_NAMES = ("value", "val", "v")
 QUALITY_NAMES = ("quality", "q", "statuscode", "statuscode.code", "statuscode.symbol")
 
 IDENTIFIER = re.compile(
-    r"(?:(?:^|[._ -])(?:id|ID|(?i:uuid|seq|sequence))|[a-z]I[dD]|[_ -]Id|^Unnamed: \d+|^)$"
+    r"(?:(?:^|[._ -])(?:id|ID|(?i:uuid|seq|sequence))|[a-z]I[dD]|[_ -]Id|^Unnamed: \d+|^__index.*)$"
 )
 """Names of numbers that measure nothing. A bare `Id` is left alone: it is a motor's current."""
 
@@ -22,9 +22,7 @@ IDENTIFIER = re.compile(
 class Roles(NamedTuple):
     """The part that each field of one shape of record plays."""
 
-    named: dict[
-        str, str
-    ]  # role -> field: key0, key1, ..., time, state, label, tag, quality, status
+    named: dict[str, str]  # role -> field: key0, key1, time, state, label, tag, value, ...
     channels: tuple[str, ...]  # sorted, so that the order of the fields changes nothing
     identifiers: tuple[str, ...]  # left out though the user did not ask
 

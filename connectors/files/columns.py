@@ -1,0 +1,123 @@
+"""From a file's columns to rows, keeping count of whatever was not read as a number."""
+
+import re
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from oddwatch.connectors.batch import SECOND
+from oddwatch.connectors.codecs.cells import WORDS, Column, numbers, text
+from oddwatch.connectors.codecs.limits import quote
+from oddwatch.connectors.codecs.merge import merge
+from oddwatch.connectors.codecs.roles import TIME_NAMES, Roles, find
+from oddwatch.connectors.codecs.rows import Block, Chunk, RowMaker
+from oddwatch.connectors.files.decimals import decimal_mark, respell
+from oddwatch.connectors.files.sheet import Sheet
+from oddwatch.connectors.input_settings import InputSettings
+
+CLOCK_ONLY = re.compile(r"\s*\d\d?:\d\d")
+
+
+class ColumnReader:
+    """Reads the sheets of one file. A column is watched from its first number on."""
+
+    def __init__(self, names: list[str], settings: InputSettings) -> None:
+        self._maker = RowMaker(settings)
+        self._roles = self._maker.casting.roles(names)
+        self._labelled = settings.label is not None
+        self._decimal: str | None = settings.decimal
+        self._watched: set[str] = set()
+        self._unread: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
+        self._unused = (
+            [] if settings.tag is None else sorted({*names} - {*self._roles.named.values()})
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        notes = identifier_notes(self._roles)
+        if self._decimal == "comma":
+            notes.append("Numbers are read with a decimal comma.")
+        for name in self._roles.channels:
+            if name not in self._watched:
+                notes.append(unwatched_note(name, self._examples.get(name)))
+        for name, cells in self._unread.items():
+            if name in self._watched:
+                notes.append(
+                    f"Column {quote(name)} has {cells:,} cell(s) such as "
+                    f"{quote(self._examples[name])}, read as missing."
+                )
+        if self._unused:
+            notes.append(f"Not used: {', '.join(map(quote, self._unused))}; is one the --key?")
+        return notes
+
+    def read(self, sheet: Sheet) -> Chunk:
+        chunks = []
+        if len(sheet.position):
+            chunks.append(self._maker.make(self._block(sheet), None, sheet.position * SECOND))
+        return merge(chunks, sheet.rejects, self._labelled)
+
+    def _block(self, sheet: Sheet) -> Block:
+        named = self._roles.named
+        measured = [*self._roles.channels, *([named["value"]] if "value" in named else [])]
+        self._decimal = self._decimal or decimal_mark(sheet.columns[name] for name in measured)
+        cells: dict[str, Column] = {role: sheet.columns[name] for role, name in named.items()}
+        for role in {"label", "value", *(["time"] if self._decimal == "comma" else [])} & {*cells}:
+            cells[role] = respell(cells[role], self._decimal)
+        values = {name: self._numbers(name, sheet.columns[name]) for name in measured}
+        layout = tuple(name for name in self._roles.channels if name in self._watched)
+        matrix = np.empty((len(sheet.position), len(layout)))
+        for place, name in enumerate(layout):
+            matrix[:, place] = values[name]
+        return Block(sheet.position, cells, [layout], np.zeros(len(matrix), np.int32), matrix)
+
+    def _numbers(self, name: str, column: pa.Array) -> np.ndarray:
+        values = numbers(respell(column, self._decimal)).values
+        missing = ~np.isfinite(values)
+        if not missing.all():
+            self._watched.add(name)
+        if unread := int(missing.sum()) - column.null_count:
+            self._unread[name] += unread
+            example = column.filter(pa.array(missing)).drop_null()[0].as_py()
+            self._examples.setdefault(name, str(example))
+        return values
+
+
+def identifier_notes(roles: Roles) -> list[str]:
+    return [
+        f"Column {quote(name)} is not watched, since its name is not that of a measurement; "
+        "--channel overrides that."
+        for name in roles.identifiers
+        if not name.startswith("Unnamed: ") or name == "Unnamed: 0"
+    ]
+
+
+def unwatched_note(name: str, example: object) -> str:
+    if text(example).lower() in WORDS:
+        return f"Column {quote(name)} has no numbers, so it is not watched."
+    return (
+        f"Column {quote(name)} holds text such as {quote(example)}, so it is not watched; "
+        "it can be the --key, the --tag or the --state."
+    )
+
+
+def split_time(sheet: Sheet, settings: InputSettings) -> tuple[str, str] | None:
+    """The names of a column of dates and one of clock times, if that is how the time is given."""
+    names = list(sheet.columns)
+    day, clock = (
+        find(names, ["date"]),
+        find(names, [settings.time] if settings.time else TIME_NAMES),
+    )
+    if day is None or clock is None or day == clock:
+        return None
+    cells = sheet.columns[clock].drop_null()[:10].to_pylist()
+    return (day, clock) if any(CLOCK_ONLY.match(str(cell)) for cell in cells) else None
+
+
+def join_time(sheet: Sheet, day: str, clock: str) -> Sheet:
+    columns = dict(sheet.columns)
+    parts = (columns.pop(day).cast(pa.string()), columns[clock].cast(pa.string()))
+    columns[clock] = pc.binary_join_element_wise(*parts, " ")
+    return sheet._replace(columns=columns)

@@ -1,0 +1,182 @@
+"""CSV as it is exported: any usual separator, a title above the header, empty and ragged rows."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from oddwatch.connectors.batch import Reject
+from oddwatch.connectors.codecs.limits import MAX_FIELDS, MAX_RECORD_BYTES, quote
+from oddwatch.connectors.codecs.roles import TIME_NAMES
+from oddwatch.connectors.errors import UserError
+from oddwatch.connectors.files.sheet import Sheet
+
+SEPARATORS = "\t;|,"  # the comma is last because it also turns up inside numbers
+HEAD_LINES = 200
+MAX_CELL = 1 << 16  # characters; a quote that stays open for longer is a stray one
+DATUM = re.compile(r"[-+\u2212]?[.,]?\d[\d\s.,:/+TZ-]*(?:[eE][-+]?\d+)?(?:[AP]M|UTC)?")
+"""A number or a time, as opposed to a column's name."""
+
+
+class Header(NamedTuple):
+    separator: str
+    names: list[str]
+    line: int  # how many lines come before the first row
+
+
+def sheets(blocks: Iterator[str], name: str, notes: list[str]) -> Iterator[Sheet]:
+    head, header = "", None
+    for block in blocks:  # a pipe may give one line at a time
+        head += block
+        lines = head.split("\n", HEAD_LINES)[:-1]
+        header = _find_header(lines)
+        if header or len(lines) == HEAD_LINES or len(head) > 4 * MAX_RECORD_BYTES:
+            break
+    if header is None:
+        raise UserError(f"{name} has no rows of numbers: it must be CSV, JSON Lines or Parquet.")
+    if len(header.names) > MAX_FIELDS:
+        raise UserError(f"{name} has {len(header.names):,} columns; the limit is {MAX_FIELDS:,}.")
+    if not any(header.names):
+        notes.append("There is no header, so the columns are named column1, column2 and so on.")
+    elif above := [line for line in lines[: header.line - 1] if line.strip(f"{SEPARATORS} ")]:
+        notes.append(f"Skipped {len(above)} line(s) above the header, from {quote(above[0])}.")
+    header = header._replace(names=_distinct(header.names, notes))
+    row = 0
+    for block in _whole_rows(chain([head.split("\n", header.line)[-1]], blocks)):
+        sheet = _split_quickly(block, header, row) or _split_carefully(block, header, row)
+        row += len(sheet.position) + len(sheet.rejects)
+        if len(sheet.position) or sheet.rejects:
+            yield sheet
+
+
+def _find_header(lines: list[str]) -> Header | None:
+    """Several named columns if any separator gives them, else one, else unnamed ones."""
+    tables = {mark: [_cells(line, mark) or [] for line in lines] for mark in SEPARATORS}
+    found = [header for mark, rows in tables.items() if (header := _header(mark, rows))]
+    return max(found, key=lambda h: (any(h.names), len(h.names) > 1), default=None)
+
+
+def _header(separator: str, rows: list[list[str]]) -> Header | None:
+    filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
+    data = [
+        line
+        for line, cells in enumerate(filled)
+        if any(map(DATUM.fullmatch, cells)) and not _names_time(cells)
+    ]
+    if not data or 2 * len(data) < sum(map(bool, filled[data[0] :])):
+        return None
+    width = Counter(len(filled[line]) for line in data[len(data) // 2 :]).most_common(1)[0][0]
+    wide = [
+        line for line, cells in enumerate(filled) if len(cells) >= max(width - 1, min(width, 2))
+    ]
+    names = sorted(set(wide).difference(data))
+    # The header names the time, or else opens the first run of names that has data below it.
+    line = next((line for line in names if _names_time(filled[line])), None)
+    if line is None and names and names[0] < data[len(data) // 2]:
+        below = next(line for line in data if line > names[0])
+        line = max(line for line in names if line < below)
+        while line - 1 in names and len(filled[line - 1]) >= len(filled[line]):
+            line -= 1
+    if line is None:
+        if filled[data[0]] != [str(n) for n in range(len(filled[data[0]]))]:  # as pandas numbers
+            return Header(separator, [""] * len(rows[data[0]]), data[0]) if data[0] == 0 else None
+        line = data[0]
+    return Header(separator, [c.strip() for c in rows[line]], line + 1) if line < data[-1] else None
+
+
+def _names_time(cells: list[str]) -> bool:
+    return any(cell.lower() in TIME_NAMES for cell in cells) and not any(
+        ":" in cell and DATUM.fullmatch(cell) for cell in cells
+    )
+
+
+def _distinct(names: list[str], notes: list[str]) -> list[str]:
+    found: dict[str, None] = {}
+    for place, name in enumerate(names):
+        given = name or (f"Unnamed: {place}" if any(names) else f"column{place + 1}")
+        while given in found:
+            given = f"{given} ({place + 1})"
+            notes.append(
+                f"Column {place + 1} repeats the name {quote(name)}; it is {quote(given)}."
+            )
+        found[given] = None
+    return list(found)
+
+
+def _whole_rows(blocks: Iterator[str]) -> Iterator[str]:
+    """Joins blocks that were cut inside a quoted cell."""
+    held = ""
+    for block in blocks:
+        held += block
+        inside = held.count('"') % 2 and len(held) - held.rindex('"') < MAX_CELL
+        if not inside or len(held) > 4 * MAX_RECORD_BYTES:
+            yield held
+            held = ""
+    yield held
+
+
+def _split_quickly(block: str, header: Header, row: int) -> Sheet | None:
+    """None unless every line is one full row."""
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(block.encode()),
+            pyarrow.csv.ReadOptions(
+                column_names=header.names, use_threads=False, block_size=4 * len(block) + 1
+            ),
+            pyarrow.csv.ParseOptions(delimiter=header.separator),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(header.names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    empty_row = re.compile(rf"^[{header.separator}\s\"]*\n", re.MULTILINE)
+    if table.num_rows != block.count("\n") or f'{header.separator} "' in block:
+        return None
+    if (table[0].null_count or table.num_columns == 1) and empty_row.search(block):
+        return None
+    columns = {name: table[name].combine_chunks() for name in header.names}
+    return Sheet(columns, np.arange(row, row + table.num_rows), [])
+
+
+def _split_carefully(block: str, header: Header, row: int) -> Sheet:
+    rows: list[list[str] | None]
+    try:
+        rows = list(_reader(io.StringIO(block), header.separator))
+    except csv.Error:  # a stray quote must cost its own line and no other
+        rows = [_cells(line, header.separator) for line in block.split("\n")]
+    width = len(header.names)
+    kept, position, rejects = [], [], []
+    for number, cells in enumerate((r for r in rows if r is None or "".join(r).strip()), row):
+        if cells is None:
+            rejects.append(Reject(number, "malformed", "a quote is misplaced, or a cell is huge"))
+        elif "".join(cells[width:]).strip():
+            detail = f"{len(cells)} cells under a header of {width}"
+            rejects.append(Reject(number, "malformed", detail))
+        else:
+            kept.append([cell or None for cell in cells[:width]])
+            position.append(number)
+    columns = {
+        name: pa.array(cells, pa.string()) for name, *cells in zip_longest(header.names, *kept)
+    }
+    return Sheet(columns, np.array(position, np.intp), rejects)
+
+
+def _reader(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+
+
+def _cells(line: str, separator: str) -> list[str] | None:
+    with suppress(csv.Error):
+        return next(_reader(iter([line]), separator))
+    return None

@@ -1,0 +1,43 @@
+"""Parquet, a few thousand rows at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from oddwatch.connectors.codecs.limits import MAX_FIELDS, quote
+from oddwatch.connectors.errors import UserError
+from oddwatch.connectors.files.sheet import Sheet
+from oddwatch.connectors.files.source import BLOCK_BYTES, Source
+
+MAGIC = b"PAR1"
+SHEET_CELLS = 1 << 18
+
+
+def sheets(source: Source, notes: list[str]) -> Iterator[Sheet]:
+    if not source.rereadable:
+        raise UserError("Parquet cannot be read from a pipe: name the file.")
+    try:
+        file = pyarrow.parquet.ParquetFile(source.stream, buffer_size=BLOCK_BYTES, pre_buffer=False)
+        if (width := file.metadata.num_columns) > MAX_FIELDS:
+            raise UserError(f"{source.name} has {width:,} columns; the limit is {MAX_FIELDS:,}.")
+        row = 0
+        for batch in file.iter_batches(SHEET_CELLS // max(width, 1), use_threads=False):
+            columns = dict(_columns(pa.Table.from_batches([batch]), notes if row == 0 else []))
+            source.progress = (row + len(batch)) / file.metadata.num_rows
+            yield Sheet(columns, np.arange(row, row + len(batch)), [])
+            row += len(batch)
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"Cannot read {source.name}: {error}") from None
+
+
+def _columns(table: pa.Table, notes: list[str]) -> Iterator[tuple[str, pa.Array]]:
+    while any(pa.types.is_struct(field.type) for field in table.schema):
+        table = table.flatten()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        array = column.combine_chunks()
+        if pa.types.is_nested(array.type):
+            notes.append(f"Column {quote(name)} holds lists, so it is not watched.")
+        else:
+            yield name, array.dictionary_decode() if pa.types.is_dictionary(array.type) else array

@@ -1,0 +1,177 @@
+"""Opens a file of readings, whatever its form."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from oddwatch.connectors.batch import SECOND, Reject
+from oddwatch.connectors.codecs import influx
+from oddwatch.connectors.codecs.cells import Column, numbers
+from oddwatch.connectors.codecs.decoder import Decoder
+from oddwatch.connectors.codecs.documents import Record, columns_of
+from oddwatch.connectors.codecs.limits import quote
+from oddwatch.connectors.codecs.parser import Parser
+from oddwatch.connectors.codecs.roles import Casting
+from oddwatch.connectors.codecs.rows import Chunk
+from oddwatch.connectors.errors import UserError
+from oddwatch.connectors.files import delimited, parquet
+from oddwatch.connectors.files.columns import (
+    ColumnReader,
+    identifier_notes,
+    join_time,
+    split_time,
+    unwatched_note,
+)
+from oddwatch.connectors.files.sheet import Sheet
+from oddwatch.connectors.files.source import Source
+from oddwatch.connectors.files.survey import check_names, survey
+from oddwatch.connectors.files.time_order import in_time_order
+from oddwatch.connectors.input_settings import InputSettings
+
+S = TypeVar("S", bound=InputSettings)
+
+HEAD_RECORDS = 1000
+JSON_START = re.compile(r'^\s*(?:\[\s*)?\{\s*"', re.MULTILINE)
+
+
+def open_table(path: str | Path, settings: S, *, paired: bool = False) -> "Table[S]":
+    """Open a file, or `-` for standard input. Blocks until the first row has arrived.
+
+    One file of a pair may lack a column that `ignore` or `channel` names.
+    """
+    source = Source(path)
+    try:
+        return Table(source, settings, paired)
+    except BaseException:
+        source.close()
+        raise
+
+
+class Table(Generic[S]):
+    """An open file. Iterate once for its chunks, whose offsets are data row numbers from 0.
+
+    Each row comes out as a row or as a reject, in the file's order. A file with one tag a row comes
+    in time order instead, without its ignored tags.
+    """
+
+    def __init__(self, source: Source, settings: S, paired: bool) -> None:
+        self.settings = settings
+        """The settings given, and what the file decided of those left open."""
+        self.head: dict[str, Column] = {}
+        """The first rows, as they were before any setting applied."""
+        self._source = source
+        self._paired = paired
+        self._notes: list[str] = []
+        self._columns: ColumnReader | None = None
+        if source.magic == parquet.MAGIC:
+            self.format = "Parquet"
+            self._chunks = self._open_sheets(lambda notes: parquet.sheets(source, notes))
+            return
+        blocks = source.blocks(settings.encoding)
+        first = next((block for block in blocks if not block.isspace()), "")
+
+        def text() -> Iterator[str]:
+            return source.blocks(settings.encoding) if source.rereadable else chain([first], blocks)
+
+        if JSON_START.search(first, 0, 2000):
+            self.format, self._chunks = "JSON Lines", self._open_lines(text)
+        elif isinstance(next(influx.points(first[:2000].encode()), None), dict):
+            self.format, self._chunks = "Influx line protocol", self._open_lines(text)
+        else:
+            self.format = "CSV"
+            self._chunks = self._open_sheets(lambda n: delimited.sheets(text(), source.name, n))
+
+    @property
+    def progress(self) -> float | None:
+        """The share read so far, or None for a pipe."""
+        return self._source.progress
+
+    @property
+    def notes(self) -> list[str]:
+        """Whatever was skipped, guessed or read as missing so far."""
+        return self._notes + (self._columns.notes if self._columns else [])
+
+    def __iter__(self) -> Iterator[Chunk]:
+        """Raises UserError at the end if nothing could be read."""
+        ordered = self.settings.tag is not None and self._source.rereadable
+        readable, example = False, list[Reject]()
+        for chunk in in_time_order(self._chunks) if ordered else self._chunks:
+            readable = readable or bool(np.isfinite(chunk.batch.values).any())
+            example = example or chunk.rejects[:1]
+            yield chunk
+        if not readable:
+            why = [
+                f"Row {reject.position + 1}: {reject.detail}." for reject in example
+            ] or self.notes
+            raise UserError(" ".join([f"{self._source.name} has nothing to watch.", *why[:3]]))
+
+    def close(self) -> None:
+        self._source.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _settle(self, whole_column: Callable[[str], Iterator[Column]]) -> None:
+        def pieces(name: str) -> Iterator[Column]:
+            return whole_column(name) if self._source.rereadable else iter([self.head[name]])
+
+        found = survey(self.head, self.settings, pieces, self._notes)
+        self.settings = self.settings.model_copy(update=found)
+        self._notes += check_names(list(self.head), self.settings, self._paired)
+
+    def _open_sheets(self, read: Callable[[list[str]], Iterator[Sheet]]) -> Iterator[Chunk]:
+        rest = read(self._notes)
+        first = next(rest, None)
+        if first is None:
+            raise UserError(f"{self._source.name} has no rows.")
+        if split := split_time(first, self.settings):
+            self._notes.append(f"The time is read from {' and '.join(map(quote, split))}.")
+
+        def sheets() -> Iterator[Sheet]:
+            for sheet in read([]) if self._source.rereadable else chain([first], rest):
+                yield join_time(sheet, *split) if split else sheet
+
+        self.head = dict((join_time(first, *split) if split else first).columns)
+        self._settle(lambda name: (sheet.columns[name] for sheet in sheets()))
+        self._columns = ColumnReader(list(self.head), self.settings)
+        return map(self._columns.read, sheets())
+
+    def _open_lines(self, text: Callable[[], Iterator[str]]) -> Iterator[Chunk]:
+        parser = Parser(self.settings)
+
+        def lines() -> Iterator[list[Any]]:
+            return (list(filter(bytes.strip, block.encode().split(b"\n"))) for block in text())
+
+        def records(some: list[bytes]) -> list[Record]:
+            return [r for line in some for r in parser.records(line) if isinstance(r, Record)]
+
+        head = records(next(filter(None, lines()))[:HEAD_RECORDS])
+        if not head:
+            raise UserError(f"{self._source.name} must have one whole JSON object on each line.")
+        self.head = dict(columns_of(head))
+        self._settle(lambda name: (columns_of(records(some)).get(name, []) for some in lines()))
+        roles = Casting(self.settings).roles(list(self.head), head[0].labels)
+        self._notes += identifier_notes(roles)
+        for name in roles.channels:
+            values, is_text = numbers(self.head[name])
+            if is_text is not None and np.isnan(values).all():
+                self._notes.append(unwatched_note(name, self.head[name][int(is_text.argmax())]))
+        return self._decode(lines())
+
+    def _decode(self, blocks: Iterator[list[Any]]) -> Iterator[Chunk]:
+        decoder = Decoder(self.settings)
+        row = 0
+        for lines in filter(None, blocks):
+            clock = np.arange(row, row + len(lines)) * SECOND
+            batch, labels, rejects = decoder.read(lines, None, clock)
+            rejects = [reject._replace(position=reject.position + row) for reject in rejects]
+            yield Chunk(replace(batch, offset=batch.offset + row), labels, rejects)
+            row += len(lines)
