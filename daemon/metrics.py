@@ -24,6 +24,7 @@ from prometheus_client.utils import floatToGoString
 
 from oddwatch.connectors.batch import SECOND
 from oddwatch.daemon.alerts import Alert, Kind, Severity, Status
+from oddwatch.daemon.assemble import Assemble
 from oddwatch.daemon.join import Join
 from oddwatch.daemon.pipeline import Pipeline
 from oddwatch.daemon.stats import SCORE_BUCKETS, KeyState, OpenIncident, Stats
@@ -93,6 +94,7 @@ class Metrics:
         self._published = [
             _keys(pipeline),
             *_incidents(pipeline.open_incidents()),
+            *_passed_over(pipeline),
             *_models(pipeline.stats),
             *_pairing(pipeline),
         ]
@@ -144,10 +146,26 @@ def _incidents(incidents: Sequence[OpenIncident]) -> Iterator[Metric]:
     yield scores
 
 
+def _passed_over(pipeline: Pipeline) -> Iterator[Metric]:
+    stats = pipeline.stats
+    assemblers = [stage for stage in pipeline.stages if isinstance(stage, Assemble)]
+    yield CounterMetricFamily(
+        "oddwatch_refused_records",
+        "Records, or tag readings, past the limit on keys or channels.",
+        stats.refused.total() + sum(stage.refused for stage in assemblers),
+    )
+    yield CounterMetricFamily(
+        "oddwatch_late_records", "Records that came too late to be learned.", stats.late
+    )
+    yield CounterMetricFamily(
+        "oddwatch_late_readings",
+        "Tag readings that came after their row was closed.",
+        sum(stage.late for stage in assemblers),
+    )
+
+
 def _models(stats: Stats) -> Iterator[Metric]:
     for name, text, value in (
-        ("refused_records", "Records past the limit on keys or channels.", stats.refused.total()),
-        ("late_records", "Records that came too late to be learned.", stats.late),
         ("retrains", "Models retrained.", stats.retrains),
         (
             "retrain_failures",

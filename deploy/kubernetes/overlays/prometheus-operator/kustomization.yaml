@@ -1,0 +1,13 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - ../../base
+  - ../../../grafana
+  - pod-monitor.yaml
+  - rules.yaml
+
+# kube-prometheus-stack reads only the monitors and rules that carry its Helm release's name.
+labels:
+  - pairs:
+      release: kube-prometheus-stack
