@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, Field, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, Field, FilePath, SecretStr, field_validator, model_validator
 
 MESSAGE_KEY = "_key"
 """The name by which `key` and `tag` refer to the Kafka message key."""
@@ -100,6 +100,9 @@ class InputSettings(BaseModel):
     )
     schema_registry_auth: SecretStr | None = Field(
         default=None, description="USER:PASSWORD for the schema registry."
+    )
+    schema_registry_auth_file: FilePath | None = Field(
+        default=None, description="File with USER:PASSWORD for the schema registry."
     )
 
     @property

@@ -35,7 +35,8 @@ class Registry:
 
     def __init__(self, settings: InputSettings) -> None:
         self._url = settings.schema_registry
-        self._auth = settings.schema_registry_auth
+        auth, file = settings.schema_registry_auth, settings.schema_registry_auth_file
+        self._auth = auth.get_secret_value() if auth else file and file.read_text().strip()
         self._schema = lru_cache(maxsize=256)(self._load)
 
     def read(self, data: bytes) -> Any:
@@ -84,8 +85,8 @@ class Registry:
 
     def _get(self, path: str) -> dict[str, Any]:
         request = urllib.request.Request(f"{(self._url or '').rstrip('/')}{path}")
-        if self._auth is not None:
-            token = base64.b64encode(self._auth.get_secret_value().encode()).decode()
+        if self._auth:
+            token = base64.b64encode(self._auth.encode()).decode()
             request.add_unredirected_header("Authorization", f"Basic {token}")
         try:
             try:

@@ -11,6 +11,7 @@ from oddwatch.connectors.codecs.limits import quote
 from oddwatch.connectors.errors import UserError
 
 SPACES = " '\u00a0\u202f\u2019"  # all of these group thousands somewhere
+NEGATIVE = re.compile(r"^(?:\u2212(\d.*)|\((\d.*)\)|(\d.*)-)$")  # a true minus, (1.5) or 1.5-
 GROUPS = {"point": f",{SPACES}", "comma": f".{SPACES}"}
 SPELLINGS = {
     name: rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{GROUPS[name]}]\d{{3}})+|\d*)"
@@ -51,7 +52,7 @@ def respell(column: pa.Array, mark: str | None) -> pa.Array:
     plain = {ord(","): "."} | dict.fromkeys(map(ord, GROUPS[mark]))
 
     def respelled(cell: str | None) -> str | None:
-        signed = (cell or "").strip().replace("\u2212", "-")
+        signed = NEGATIVE.sub(r"-\1\2\3", (cell or "").strip())
         return signed.translate(plain) if spelling.fullmatch(signed) else cell
 
     coded = Coded.of(column)

@@ -64,13 +64,15 @@ class Table(Generic[S]):
         """The settings given, and what the file decided of those left open."""
         self.head: dict[str, Column] = {}
         """The first rows, as they were before any setting applied."""
+        self.chunks: Iterator[Chunk]
+        """In the file's own order, for a look at its start."""
         self._source = source
         self._paired = paired
         self._notes: list[str] = []
         self._columns: ColumnReader | None = None
         if source.magic == parquet.MAGIC:
             self.format = "Parquet"
-            self._chunks = self._open_sheets(lambda notes: parquet.sheets(source, notes))
+            self.chunks = self._open_sheets(lambda notes: parquet.sheets(source, notes))
             return
         blocks = source.blocks(settings.encoding)
         first = next((block for block in blocks if not block.isspace()), "")
@@ -79,12 +81,12 @@ class Table(Generic[S]):
             return source.blocks(settings.encoding) if source.rereadable else chain([first], blocks)
 
         if JSON_START.search(first, 0, 2000):
-            self.format, self._chunks = "JSON Lines", self._open_lines(text)
+            self.format, self.chunks = "JSON Lines", self._open_lines(text)
         elif isinstance(next(influx.points(first[:2000].encode()), None), dict):
-            self.format, self._chunks = "Influx line protocol", self._open_lines(text)
+            self.format, self.chunks = "Influx line protocol", self._open_lines(text)
         else:
             self.format = "CSV"
-            self._chunks = self._open_sheets(lambda n: delimited.sheets(text(), source.name, n))
+            self.chunks = self._open_sheets(lambda n: delimited.sheets(text(), source.name, n))
 
     @property
     def progress(self) -> float | None:
@@ -100,7 +102,7 @@ class Table(Generic[S]):
         """Raises UserError at the end if nothing could be read."""
         ordered = self.settings.tag is not None and self._source.rereadable
         readable, example = False, list[Reject]()
-        for chunk in in_time_order(self._chunks) if ordered else self._chunks:
+        for chunk in in_time_order(self.chunks) if ordered else self.chunks:
             readable = readable or bool(np.isfinite(chunk.batch.values).any())
             example = example or chunk.rejects[:1]
             yield chunk

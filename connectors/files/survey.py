@@ -46,11 +46,14 @@ def survey(
             return found
         found["time"] = time
         notes.append(f"The time is read from {quote(time)}.")
-    first = number(next(iter(_sample(columns[time])), None)) or 0
+    first = number(text(next(iter(_sample(columns[time])), None)).replace(",", ".")) or 0
     if settings.time_unit is None and SPREADSHEET_DAYS[0] < first < SPREADSHEET_DAYS[1]:
-        notes.append(
-            f"{first} is read as seconds; for a spreadsheet's days, use --time-unit excel."
-        )
+        if any(set(text(cell)) & set(".,") for cell in _sample(columns[time])):
+            raise UserError(
+                f"The time {first} may be a spreadsheet's days or plain seconds: "
+                "say which with --time-unit excel or --time-unit s."
+            )
+        notes.append(f"{first:g} is read as seconds; for a spreadsheet's days: --time-unit excel.")
     if not (settings.date_order or settings.time_format) and _numeric_dates(columns[time]):
         found["date_order"] = _date_order(whole_column(time), settings)
         if found["date_order"]:

@@ -1,0 +1,1 @@
+"""What `oddwatch inspect` learns from a sample."""
