@@ -1,7 +1,8 @@
 """Records as they travel: raw messages, and decoded rows held in arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,6 +81,26 @@ class Batch:
             states=[""],
             state=np.zeros(rows, np.int32),
         )
+
+    @classmethod
+    def join(cls, batches: Sequence["Batch"]) -> Self:
+        """The batches' rows end to end, under merged name lists."""
+        fields: dict[str, Any] = {}
+        for code, table in ("key", "keys"), ("layout", "layouts"), ("state", "states"):
+            places: dict[Any, int] = {}
+            codes = []
+            for batch in batches:
+                new = [places.setdefault(name, len(places)) for name in getattr(batch, table)]
+                codes.append(np.array(new, np.int32)[getattr(batch, code)])
+            fields[code], fields[table] = np.concatenate(codes), list(places)
+        for name in "time", "partition", "offset", "feed":
+            fields[name] = np.concatenate([getattr(batch, name) for batch in batches])
+        width = max(batch.values.shape[1] for batch in batches)
+        values, start = np.full((len(fields["key"]), width), np.nan), 0
+        for batch in batches:
+            values[start : start + len(batch), : batch.values.shape[1]] = batch.values
+            start += len(batch)
+        return cls(values=values, **fields)
 
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> Self:
         """The chosen rows. The name lists are kept whole, so some names may go unused."""

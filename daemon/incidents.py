@@ -1,0 +1,128 @@
+"""A key's open incidents, and the alerts that announce their changes."""
+
+import hashlib
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+from oddwatch.daemon.alerts import Alert, Kind, Reason, Severity, Status
+from oddwatch.daemon.summary import summarise
+from oddwatch.models.stream.series import Series
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+Topic = tuple[str, str]
+"""What an incident is about: `anomaly`, `drift` or `stuck` and an operating state, or `silent` or
+`feed` and a feed. A key has at most one open incident on each."""
+
+
+def moment(time: int) -> datetime:
+    return _EPOCH + time * _MICROSECOND
+
+
+def micros(when: datetime) -> int:
+    return (when - _EPOCH) // _MICROSECOND
+
+
+@dataclass(eq=False)
+class Key:
+    """A pump or a host. An open incident is held as the last alert sent about it."""
+
+    name: str
+    number: int
+    series: dict[str, Series] = field(default_factory=dict)
+    incidents: dict[Topic, Alert] = field(default_factory=dict)
+
+
+class Announcer:
+    """Opens, updates and resolves incidents, and gathers the alerts until they are taken."""
+
+    def __init__(self) -> None:
+        self.backlog = False
+        self.changed: set[str] = set()
+        self.troubled: dict[str, Key] = {}  # the keys with open incidents
+        self._alerts: list[Alert] = []
+
+    def take(self) -> list[Alert]:
+        """The alerts since the last call, in the order of the records that caused them."""
+        alerts, self._alerts = self._alerts, []
+        return sorted(alerts, key=lambda alert: (alert.offset is None, alert.offset or 0))
+
+    def open(
+        self,
+        key: Key,
+        topic: Topic,
+        kind: Kind,
+        severity: Severity,
+        started: int,
+        time: int,
+        /,
+        mark: int = 0,
+        **details: object,
+    ) -> None:
+        """`mark`, here and below, tells apart events of one key that have the same time."""
+        alert = Alert(
+            id="",
+            incident=_digest(key.name, topic, started, mark),
+            status="open",
+            kind=kind,
+            key=key.name,
+            severity=severity,
+            time=moment(time),
+            started=moment(started),
+            score=None,
+            summary="",
+            channels=[],
+        )
+        key.incidents[topic] = alert
+        self.troubled[key.name] = key
+        self._send(key, topic, "open", time, mark, details)
+
+    def update(
+        self, key: Key, topic: Topic, time: int, /, mark: int = 0, **details: object
+    ) -> None:
+        self._send(key, topic, "update", time, mark, details)
+
+    def resolve(
+        self, key: Key, topic: Topic, time: int, reason: Reason, /, mark: int = 0, **details: object
+    ) -> None:
+        self._send(key, topic, "resolved", time, mark, details | {"reason": reason})
+        del key.incidents[topic]
+        if not key.incidents:
+            del self.troubled[key.name]
+
+    def confirm_backlog(self) -> None:
+        """Having caught up, say which of the incidents found in old records are still open."""
+        for key in self.troubled.values():
+            for topic, last in key.incidents.items():
+                if last.backlog:
+                    self.update(key, topic, micros(last.time), mark=-1)
+
+    def _send(
+        self,
+        key: Key,
+        topic: Topic,
+        status: Status,
+        time: int,
+        mark: int,
+        details: dict[str, object],
+    ) -> None:
+        last = key.incidents[topic]
+        alert = msgspec.structs.replace(
+            last,
+            id=_digest(last.incident, status, time, mark, last.id if mark < 0 else ""),
+            status=status,
+            time=max(moment(time), last.time),
+            backlog=self.backlog,
+            **({"offset": None} | details),
+        )
+        alert.summary = summarise(alert)
+        key.incidents[topic] = alert
+        self.changed.add(key.name)
+        self._alerts.append(alert)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(parts), digest_size=10).hexdigest()

@@ -1,0 +1,246 @@
+"""Scores batches of mixed series, and keeps each one's model up to date."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oddwatch.models.stream.judge import REQUEST, SWITCH
+from oddwatch.models.stream.loop import CURSOR, END, EVENTS, SLOT, Options, Rows
+from oddwatch.models.stream.retrainer import Retrainer
+from oddwatch.models.stream.series import Series
+from oddwatch.models.stream.shelf import Shelf, widen, widen_blocks
+from oddwatch.models.stream.state import network_for
+from oddwatch.models.stream.tuning import Tuning
+
+Names = tuple[str, ...]
+Indices = NDArray[np.integer]
+Listener = Callable[[Series, int, int], None]
+"""Hears a series' events (see `judge`) and the row that caused them, before its next row."""
+
+WARMUP = 299
+"""By default, the 300th record is the first to be scored."""
+MAX_CHANNELS = 1024
+SECOND_FEED = "1/"
+"""In a pair, the prefix of the second feed's channels. The first feed's sort before it."""
+JOINING = 256
+"""A channel that appears later joins the model after this many records."""
+
+
+class Table(NamedTuple):
+    """Row `i` belongs to the series numbered `series[i]`, and has the channels `layouts[layout[i]]`.
+
+    A row of series -1 is passed over.
+    """
+
+    series: Indices
+    layouts: Sequence[Names]
+    layout: Indices
+    values: NDArray[np.float64]
+    time: NDArray[np.int64]
+    muted: NDArray[np.bool_]
+
+
+class Detector:
+    """What a series scores depends on its own records alone: not on batches, nor on timing."""
+
+    def __init__(
+        self,
+        window: int,
+        warmup: int | None = None,
+        sensitivity: float = 1.0,
+        *,
+        paired: bool = False,
+        can_stick: bool = True,
+        device: str = "cpu",
+        tuning: Tuning | None = None,
+    ) -> None:
+        self.tuning = tuning or Tuning()
+        self.retrainer = Retrainer(self.tuning, device)
+        self.series: dict[int, Series] = {}
+        self.window, self.paired, self._warmup = window, paired, warmup or WARMUP
+        self._sensitivity, self._can_stick = float(sensitivity), can_stick
+        self._shelves: list[Shelf] = []
+        self._schemas: dict[Names, int] = {(): 0}
+        self._names: list[Names] = [()]
+        self._unused: list[int] = []
+        self._places = np.zeros((0, 3), np.int64)  # by series number: schema, shelf and slot
+
+    def add(self) -> Series:
+        """A new series, which has no channel yet."""
+        number = self._unused.pop() if self._unused else len(self.series)
+        if number == len(self._places):
+            self._places = np.resize(self._places, (2 * number + 1, 3))
+        self._places[number] = 0
+        self.series[number] = Series(number, self._warmup, self.tuning, self.retrainer)
+        return self.series[number]
+
+    def remove(self, series: Series) -> None:
+        series.cancel()
+        if series.shelf:
+            series.shelf.free.append(series.slot)
+        del self.series[series.number]
+        self._unused.append(series.number)
+
+    def place(self, series: Series, names: Names) -> None:
+        """Give the series a blank slot for these channels, which are sorted."""
+        split = sum(name < SECOND_FEED for name in names) % len(names) if self.paired else 0
+        options = Options(network_for(len(names)), split, self._sensitivity, self._can_stick)
+        shelf = next((s for s in self._shelves if s.free and s.options == options), None)
+        if not shelf:
+            self._shelves.append(shelf := Shelf(options, self.window, self.tuning.record()))
+        if names not in self._schemas:
+            self._schemas[names] = len(self._names)
+            self._names.append(names)
+        series.names, series.shelf, series.slot = names, shelf, shelf.take()
+        self._places[series.number] = self._schemas[names], self._shelves.index(shelf), series.slot
+
+    def extend(self, series: Series, names: Sequence[str], time: int) -> bool:
+        """Add channels to the series. False if that would pass the limit."""
+        wider = tuple(sorted({*series.names, *names}))
+        if len(wider) > MAX_CHANNELS:
+            return False
+        was_pending = series.pending is not None
+        series.cancel()
+        old, slot, places = series.shelf, series.slot, np.searchsorted(wider, series.names)
+        self.place(series, wider)
+        series.lessons = widen_blocks(series.lessons, places, len(wider))
+        if not old:
+            series.begin(time)
+            return True
+        widen(old.bank, slot, series.bank, series.slot, places)
+        old.free.append(slot)
+        series.fresh, state = True, series.state
+        for episodes in series.episodes.values():
+            episodes.clear()
+        if was_pending:
+            series.request(soon=True)
+        if state["ready"]:
+            state["next_request"] = min(state["next_request"], state["count"] + JOINING)
+        return True
+
+    def score(
+        self, table: Table, listener: Listener, explain: bool = False
+    ) -> tuple[Rows, Indices]:
+        """Score and learn the rows. Also returns those refused for having too many channels.
+
+        Blocks only for a retrain that is due and not finished.
+        """
+        count = len(table.series)
+        out = Rows(
+            table.values,
+            table.time,
+            table.muted,
+            score=np.full(count, np.nan, np.float32),
+            alert=np.zeros(count, bool),
+            late=np.zeros(count, bool),
+            expected=np.full((count * explain, table.values.shape[1]), np.nan),
+        )
+        # NumPy sorts 16-bit numbers by radix, several times faster.
+        small = table.series.astype(np.int16) if len(self._places) < 1 << 15 else table.series
+        order, refused = np.argsort(small, kind="stable")[np.count_nonzero(small < 0) :], []
+        while len(order):
+            # A row with a channel that is new to its series waits, with the series' later rows.
+            numbers = table.series[order]
+            groups = self._groups(table, order, numbers)
+            waiting = np.zeros(len(order), bool)
+            firsts = []
+            novel = np.sort(np.concatenate([self._novel(table, order, *group) for group in groups]))
+            for first in novel[np.unique(numbers[novel], return_index=True)[1]]:
+                waiting[first : np.searchsorted(numbers, numbers[first], "right")] = True
+                firsts.append(first)
+            if not waiting.all():
+                self._score_known(table, groups, order, waiting, out, listener)
+            for first in firsts:
+                row = order[first]
+                layout = table.layouts[table.layout[row]]
+                names = [
+                    n
+                    for n, value in zip(layout, table.values[row], strict=False)
+                    if np.isfinite(value)
+                ]
+                if not self.extend(self.series[numbers[first]], names, int(table.time[row])):
+                    refused.append(row)
+                    waiting[first] = False
+            order = order[waiting]
+        self.retrainer.start()
+        return out, np.array(refused, np.int64)
+
+    def _groups(
+        self, table: Table, order: Indices, numbers: Indices
+    ) -> list[tuple[Names, Names, Indices]]:
+        """Split positions in `order` by the series' channels and the row's."""
+        code = self._places[numbers, 0] * len(table.layouts) + table.layout[order]
+        ranked = np.argsort(code, kind="stable")
+        groups = []
+        for positions in np.split(ranked, np.diff(code[ranked]).nonzero()[0] + 1):
+            schema, layout = divmod(code[positions[0]], len(table.layouts))
+            groups.append((self._names[schema], table.layouts[layout], positions))
+        return groups
+
+    @staticmethod
+    def _novel(
+        table: Table, order: Indices, names: Names, layout: Names, positions: Indices
+    ) -> Indices:
+        known = set(names)
+        extra = [j for j, name in enumerate(layout) if name not in known]
+        if not extra:
+            return positions[:0]
+        return positions[np.isfinite(table.values[np.ix_(order[positions], extra)]).any(axis=1)]
+
+    def _score_known(
+        self,
+        table: Table,
+        groups: list[tuple[Names, Names, Indices]],
+        order: Indices,
+        waiting: NDArray[np.bool_],
+        out: Rows,
+        listener: Listener,
+    ) -> None:
+        """Line each row's values up with its series' channels, and run the rows that do not wait."""
+        moves = []
+        rows = out._replace(values=np.ascontiguousarray(table.values))
+        if any(names != layout for names, layout, _ in groups):
+            shape = len(table.values), max(len(names) for names, _, _ in groups)
+            expected = np.full((len(out.expected), shape[1]), np.nan)
+            rows = out._replace(values=np.full(shape, np.nan), expected=expected)
+            for names, layout, positions in groups:
+                chosen = order[positions[~waiting[positions]], None]
+                place = {name: j for j, name in enumerate(names)}
+                source = [j for j, name in enumerate(layout) if name in place]
+                target = [place[layout[j]] for j in source]
+                rows.values[chosen, target] = table.values[chosen, source]
+                moves.append((chosen, source, target))
+        order = order[~waiting & (self._places[table.series[order], 0] > 0)]
+        if len(order):
+            self._run(rows, order, table.series[order], listener)
+        for chosen, source, target in moves if len(out.expected) else ():
+            out.expected[chosen, source] = rows.expected[chosen, target]
+
+    def _run(self, rows: Rows, order: Indices, numbers: Indices, listener: Listener) -> None:
+        starts = np.r_[0, np.diff(numbers).nonzero()[0] + 1]
+        numbers = numbers[starts]
+        _, shelves, slots = self._places[numbers].T
+        tasks = np.zeros((len(starts), 4), np.int64)
+        tasks[:, SLOT], tasks[:, CURSOR], tasks[:, END] = slots, starts, [*starts[1:], len(order)]
+        going = np.arange(len(tasks))
+        while len(going):
+            for shelf in np.unique(shelves[going]):
+                mine = going[shelves[going] == shelf]
+                part = tasks[mine]
+                self._shelves[shelf].advance(rows, order, part)
+                tasks[mine] = part
+            stopped = going[tasks[going, EVENTS] & ~SWITCH > 0]
+            for i in stopped:
+                series, events = self.series[numbers[i]], int(tasks[i, EVENTS])
+                if events & ~REQUEST:
+                    listener(series, events, int(order[tasks[i, CURSOR] - 1]))
+                if events & REQUEST:
+                    series.request()
+            going = stopped[tasks[stopped, CURSOR] < tasks[stopped, END]]
+            if not len(going):
+                # Waiting for models last of all lets the most retrains gather into each stack.
+                going = (tasks[:, EVENTS] == SWITCH).nonzero()[0]
+                for i in going:
+                    self.series[numbers[i]].switch()

@@ -1,0 +1,82 @@
+"""From a raw reading to a value that can be scored: origins, counters and runs of equal values."""
+
+import numpy as np
+
+from oddwatch.models.stream.state import Floats, Record, compiled
+
+ABSURD = 1e18
+"""Values are held to this distance from the origin, so that their squares fit in float32."""
+COUNTER_RISES = 16
+"""A channel that rises this often without ever falling is taken for a counter."""
+STUCK_RUN, STUCK_FACTOR, LIVELY_SHARE = 60, 8, 0.25
+"""Stuck: a channel that changes in this share of records repeats one value this many times, and
+this factor longer than it ever did."""
+
+
+@compiled
+def take(channel: Record, fit: Record, reading: float, time: int, history: Floats) -> None:
+    """Set `channel.value`: float32, less the origin, or NaN if there is nothing to score.
+
+    `history` is the channel's column of the window.
+    """
+    channel.value = np.nan
+    if not np.isfinite(reading) or (not fit.active and abs(reading) > ABSURD):
+        return
+    previous, elapsed = channel.reading, (time - channel.reading_time) * 1e-6
+    channel.reading, channel.reading_time = reading, time
+    if channel.seen:
+        _count_run(channel, reading == previous)
+        was_counter = channel.counter
+        if not channel.fell:
+            _watch_for_counter(channel, fit, reading, previous)
+        if channel.counter != was_counter:
+            history[:] = np.nan
+            fit.active, channel.seen = False, 0
+            channel.baseline_spread = 0
+        if channel.counter:
+            if reading < previous or elapsed <= 0:  # a reset, or no time to divide by
+                return
+            reading = (reading - previous) / elapsed
+
+    # The origin is the median of the first three readings, since a first reading is often junk.
+    channel.seen += 1
+    if channel.seen < 3:
+        channel.before, channel.origin = channel.origin, reading
+        return
+    if channel.seen == 3:
+        low, high = min(channel.before, channel.origin), max(channel.before, channel.origin)
+        channel.origin = min(max(reading, low), high)
+        channel.last = channel.smooth = channel.activity = channel.creep = channel.slow = 0
+    channel.value = min(max(reading - channel.origin, -ABSURD), ABSURD)
+
+
+@compiled
+def _watch_for_counter(channel: Record, fit: Record, reading: float, previous: float) -> None:
+    if reading > previous:
+        channel.rises += 1
+        channel.counter |= channel.rises >= COUNTER_RISES and not fit.active
+    elif reading < previous and not (channel.counter and 0 <= reading < previous / 2):
+        channel.fell, channel.counter = True, False
+
+
+@compiled
+def _count_run(channel: Record, same: bool) -> None:
+    if same:
+        channel.run += 1
+        return
+    if channel.stuck:
+        channel.stuck_run = channel.run
+    else:
+        channel.longest_run = max(channel.longest_run, channel.run)
+    channel.changes += 1
+    channel.run = 0
+
+
+@compiled
+def is_stuck(channel: Record) -> bool:
+    """Whether a lively channel has frozen."""
+    return bool(
+        channel.run > STUCK_RUN
+        and channel.run > STUCK_FACTOR * channel.longest_run
+        and channel.changes > LIVELY_SHARE * (channel.seen - channel.run)
+    )

@@ -1,0 +1,78 @@
+"""A retrain: from a window's blocks to a model with its scales and thresholds."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oddwatch.models.stream import calibrate, prepare
+from oddwatch.models.stream.state import BLOCK, Floats, Model, network_for
+from oddwatch.models.stream.tuning import Tuning
+
+CLIP = 8.0
+"""Training inputs are held to this many deviations, so that a kept outlier cannot wreck a step."""
+ELEMENTS = 1 << 19
+"""The most window elements in one stack. Larger stacks fall out of the processor's cache."""
+
+
+class Job(NamedTuple):
+    """Everything that a retrain reads. Equal jobs give equal models, bit for bit."""
+
+    blocks: Floats
+    order: NDArray[np.int64]  # each block's record count, or LESSON
+    weights: Floats  # to start from; empty for a fresh start
+    warm_until: int  # blocks up to this count were learned without being judged
+    count: int
+    split: int
+
+
+LESSON = -1
+"""The order of a block that was declared normal. It is never trimmed."""
+
+
+def stack_key(job: Job) -> tuple[int, int, bool]:
+    """Jobs with the same key can share a stack."""
+    rows = 1 << (BLOCK * len(job.blocks) - 1).bit_length()
+    return job.blocks.shape[2], rows, not len(job.weights)
+
+
+def stack_size(job: Job) -> int:
+    """How many jobs like this one make a good stack."""
+    width, rows, _ = stack_key(job)
+    return max(ELEMENTS // (width * rows), 1)
+
+
+def learn(jobs: Sequence[Job], tuning: Tuning, device: str) -> list[Model | None]:
+    """Train jobs that share a `stack_key`. A model that is not finite comes back as None."""
+    # Importing torch takes seconds, so it waits until there is something to train.
+    from oddwatch.models.trainer import Plan, Stack
+
+    width, rows, fresh = stack_key(jobs[0])
+    network = network_for(width)
+    samples = [
+        prepare.sample(job.blocks, job.order == LESSON, job.order <= job.warm_until, tuning)
+        for job in jobs
+    ]
+    # Windows are repeated up to a common length. Torch multiplies a lone matrix another way, which
+    # for a code of one rounds differently, so there a lone job is stacked with itself.
+    members = list(range(len(jobs))) * (2 if len(jobs) == 1 == network.code else 1)
+    start = [jobs[i].weights if len(jobs[i].weights) else network.initial(0) for i in members]
+    stack = Stack(network, np.stack(start), device)
+    picks = [np.arange(rows) * len(sample.rows) // rows for sample in samples]
+    inputs = np.stack([samples[i].rows[picks[i]] for i in members]).clip(-CLIP, CLIP)
+    exempt = np.stack([samples[i].lesson[picks[i] // BLOCK] for i in members])
+    steps = tuning.first_steps if fresh else tuning.steps
+    plan = Plan(steps, tuning.batch, tuning.rate, tuning.trim, mask_every=32, anneal=True)
+    stack.train(stack.tensor(inputs), plan, stack.tensor(exempt))
+
+    models: list[Model | None] = []
+    for job, sample, weights in zip(jobs, samples, stack.weights(), strict=False):
+        finite = np.isfinite(weights).all()
+        model = (
+            calibrate.model(sample, weights, job.order, job.count, job.split, tuning)
+            if finite
+            else None
+        )
+        models.append(model)
+    return models

@@ -1,0 +1,112 @@
+"""Runs retrains on a background thread, gathered into stacks."""
+
+import logging
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from oddwatch.models.stream.learn import Job, learn, stack_key, stack_size
+from oddwatch.models.stream.state import BLOCK, Model
+from oddwatch.models.stream.tuning import Tuning
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Retrain:
+    """A job and, in time, its model: None if the retrain failed."""
+
+    job: Job
+    model: Future[Model | None] = field(default_factory=Future)
+
+
+@dataclass
+class Totals:
+    retrains: int = 0
+    failures: int = 0
+    seconds: float = 0.0
+    rows: int = 0
+    trimmed: int = 0
+
+
+class Retrainer:
+    """When a job is trained, and beside which others, changes nothing in its model."""
+
+    def __init__(self, tuning: Tuning, device: str) -> None:
+        self.totals = Totals()
+        self._tuning, self._device = tuning, device
+        self._waiting: dict[tuple[int, int, bool], list[Retrain]] = {}
+        self._lock = threading.Lock()
+        self._thread = ThreadPoolExecutor(1, "retrainer")
+
+    @property
+    def backlog(self) -> int:
+        with self._lock:
+            return sum(map(len, self._waiting.values()))
+
+    def request(self, job: Job) -> Retrain:
+        """Queue the job. It waits for a full stack, or for `start`."""
+        retrain = Retrain(job)
+        with self._lock:
+            self._waiting.setdefault(stack_key(job), []).append(retrain)
+        return retrain
+
+    def start(self) -> None:
+        """Start on everything that waits. Does not block."""
+        with self._lock:
+            for key in self._waiting:
+                self._thread.submit(self._drain, key)
+
+    def result(self, retrain: Retrain) -> Model | None:
+        """Blocks until the job is trained, and meanwhile trains on the caller's thread too."""
+        while not retrain.model.done() and self._train_next(stack_key(retrain.job)):
+            pass
+        return retrain.model.result()
+
+    def close(self) -> None:
+        """Drop what waits. Blocks until the stack in training is done."""
+        with self._lock:
+            self._waiting.clear()
+        self._thread.shutdown(cancel_futures=True)
+
+    def _drain(self, key: tuple[int, int, bool]) -> None:
+        while self._train_next(key):
+            pass
+
+    def _train_next(self, key: tuple[int, int, bool]) -> bool:
+        with self._lock:
+            queue = self._waiting.pop(key, None)
+            if not queue:
+                return False
+            size = stack_size(queue[0].job)
+            if len(queue) > size:
+                self._waiting[key] = queue[size:]
+        stack = [
+            retrain for retrain in queue[:size] if retrain.model.set_running_or_notify_cancel()
+        ]
+        if stack:
+            self._train(stack)
+        return True
+
+    def _train(self, stack: list[Retrain]) -> None:
+        began = time.perf_counter()
+        try:
+            models = learn([retrain.job for retrain in stack], self._tuning, self._device)
+        except Exception:
+            if len(stack) > 1:  # one bad job must not cost the others their models
+                for retrain in stack:
+                    self._train([retrain])
+                return
+            _log.exception("A retrain failed, so the old model stays.")
+            models = [None]
+        with self._lock:
+            self.totals.seconds += time.perf_counter() - began
+            self.totals.retrains += len(stack)
+            self.totals.failures += sum(model is None for model in models)
+            for retrain in stack:
+                rows = BLOCK * len(retrain.job.blocks)
+                self.totals.rows += rows
+                self.totals.trimmed += int(self._tuning.trim * rows)
+        for retrain, model in zip(stack, models, strict=True):
+            retrain.model.set_result(model)

@@ -1,0 +1,237 @@
+"""One series: a slot in a bank, and the rare events of its life that compiled code hands back."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from oddwatch.models.mmod.packed import EX, EY
+from oddwatch.models.mmod.score import Verdict, verdict
+from oddwatch.models.stream import lesson
+from oddwatch.models.stream.learn import LESSON, Job
+from oddwatch.models.stream.loop import PARTNER_WAIT, expected
+from oddwatch.models.stream.retrainer import Retrain, Retrainer
+from oddwatch.models.stream.rhythm import REMEMBERED, Episode, is_cycle
+from oddwatch.models.stream.shelf import Shelf
+from oddwatch.models.stream.state import BLOCK, Bank, Floats, Model, Record, Records
+from oddwatch.models.stream.tuning import Tuning
+from oddwatch.models.stream.window import filled
+
+NEVER = np.iinfo(np.int64).max
+SHORTEST_DELAY, LONGEST_DELAY = 20, 512
+"""A model is switched in a quarter of an interval after it was asked for, within these bounds."""
+SHORTEST_INTERVAL = 64
+BASELINE_AGE = 1500
+"""Drift is measured from the first model that had this many records behind it."""
+
+
+class Finding(NamedTuple):
+    """A channel's part in an incident, in its own units."""
+
+    channel: str
+    observed: float
+    expected: float
+    share: float
+
+
+class Series:
+    """The records of one key in one operating state."""
+
+    def __init__(self, number: int, warmup: int, tuning: Tuning, retrainer: Retrainer) -> None:
+        self.number, self.warmup = number, warmup
+        self.names: tuple[str, ...] = ()
+        self.shelf: Shelf | None = None
+        self.slot = 0
+        self.generation = 0
+        self.born = 0
+        self.fresh = True  # the next retrain starts from random weights
+        self.pending: Retrain | None = None
+        self.lessons: Floats = np.zeros((0, BLOCK + 2, 0), np.float32)
+        self.episodes: dict[str, list[Episode]] = {"anomaly": [], "drift": []}
+        self._tuning, self._retrainer = tuning, retrainer
+
+    @property
+    def bank(self) -> Bank:
+        assert self.shelf, "a series gets a slot with its first reading"
+        return self.shelf.bank
+
+    @property
+    def state(self) -> Record:
+        return self.bank.series[self.slot, 0]
+
+    @property
+    def channels(self) -> Records:
+        return self.bank.channels[self.slot]
+
+    @property
+    def progress(self) -> float:
+        """How much of the warm-up is done."""
+        return min(int(self.state["count"]) / self.warmup, 1.0) if self.shelf else 0.0
+
+    @property
+    def _first_delay(self) -> int:
+        return min(SHORTEST_DELAY, self.warmup // 8)
+
+    def begin(self, time: int) -> None:
+        """Schedule the first model, so that it scores the record after the warm-up."""
+        self.born = time
+        self.state["next_request"] = self.warmup - self._first_delay
+        self.state["next_switch"] = NEVER
+
+    def request(self, soon: bool = False) -> None:
+        """Ask for a retrain on the window as it is now, in place of any that is pending."""
+        bank, slot, state = self.bank, self.slot, self.state
+        self.cancel()
+        count = int(state["count"])
+        interval = min(
+            max(int(count * self._tuning.growth), SHORTEST_INTERVAL), self._tuning.longest_interval
+        )
+        if not bank.fit[slot]["active"].all() and self.fresh:
+            interval = min(interval, LONGEST_DELAY)
+        state["next_request"] = count + interval
+        settled = state["learned"] - (state["probation"] if state["ready"] else 0)
+        places = filled(bank.window.shape[1], state["learned"])
+        places = places[: len(places) - (state["learned"] // BLOCK - settled // BLOCK)]
+        newest = bank.window_order[slot, places].max(initial=0)
+        if len(places) < 2 or (newest <= state["trained_until"] and not self.fresh):
+            return  # nothing was learned, as in a lasting incident
+        delay = min(max(interval // 4, SHORTEST_DELAY), LONGEST_DELAY)
+        state["next_switch"] = count + (self._first_delay if soon or not state["ready"] else delay)
+        state["trained_until"] = newest
+        assert self.shelf
+        job = Job(
+            blocks=np.concatenate([self.lessons, bank.window[slot, places]]),
+            order=np.r_[np.full(len(self.lessons), LESSON), bank.window_order[slot, places]],
+            weights=bank.weights[slot, : 0 if self.fresh else None].copy(),
+            warm_until=self.warmup,
+            count=count,
+            split=self.shelf.options.split,
+        )
+        self.pending = self._retrainer.request(job)
+
+    def cancel(self) -> None:
+        """Forget the pending retrain."""
+        if self.pending:
+            self.pending.model.cancel()
+            self.pending = None
+            self.state["next_switch"], self.state["trained_until"] = NEVER, 0
+
+    def switch(self) -> None:
+        """Put the pending retrain's model to use. Blocks until it is trained."""
+        assert self.pending
+        model, self.pending = self._retrainer.result(self.pending), None
+        state, channels = self.state, self.channels
+        state["next_switch"] = NEVER
+        if model:
+            self._install(model)
+        else:
+            state["trained_until"] = 0
+        if state["hushed"]:
+            state["hushed"], state["trend"] = False, 0
+            seen = ~np.isnan(channels["value"])
+            for name in ("last", "smooth", "creep", "slow"):
+                channels[name][seen] = channels["value"][seen]
+            channels["activity"] = 0
+
+    def _install(self, model: Model) -> None:
+        for name, array in model._asdict().items():
+            if len(array):
+                getattr(self.bank, name)[self.slot] = array
+        self.generation += 1
+        self.state["ready"], self.fresh = True, False
+        fit, channels = model.fit, self.channels
+        if self.state["count"] >= BASELINE_AGE:
+            new = (channels["baseline_spread"] == 0) & fit["active"] & ~fit["flat"]
+            channels["slow"][new] = channels["baseline"][new] = fit["centre"][new]
+            channels["baseline_spread"][new] = (fit["scale"] * fit["level_spread"].clip(0.7))[new]
+
+    def findings(self, kind: str) -> list[Finding]:
+        """The channels at fault in an incident of this kind, the worst first."""
+        channels = self.channels
+        observed = channels["origin"] + channels["value"]
+        if kind == "stuck":
+            chosen, weight, usual = channels["stuck"], channels["run"], self._expected()
+        elif kind == "drift":
+            chosen, usual = channels["drifted"], channels["origin"] + channels["baseline"]
+            observed = channels["origin"] + channels["slow"]
+            weight = np.abs(observed - usual) / channels["baseline_spread"].clip(1e-30)
+        else:
+            chosen, weight, usual = channels["named"], channels["blame"], self._expected()
+        if kind != "drift":
+            observed = np.where(
+                channels["counter"] | np.isnan(observed), observed, channels["reading"]
+            )
+        total = weight[chosen].sum() or 1
+        return [
+            Finding(self.names[j], float(observed[j]), float(usual[j]), float(weight[j] / total))
+            for j in sorted(chosen.nonzero()[0], key=lambda j: -weight[j])
+        ]
+
+    def verdict(self) -> Verdict | None:
+        """Which of a pair's feeds is at fault. None if MMOD has no recent pair to go by."""
+        limits, channels = self.bank.limits[self.slot, 0], self.channels
+        if not limits["split"] or self.state["unpaired_run"] >= PARTNER_WAIT:
+            return None
+        parts = self.bank.pair_parts[self.slot] / limits["pair_unit"]
+        for part, feed in zip((EX, EY), np.split(channels, [limits["split"]]), strict=True):
+            if (np.abs(feed["level"]) > self._tuning.hold).any():
+                parts[part] = np.inf
+        return verdict(parts, self._tuning.odd_feed)
+
+    def _expected(self) -> list[float]:
+        channels = self.channels
+        absent = channels["named"] | channels["stuck"] | np.isnan(channels["value"])
+        standard = np.where(absent, channels["filled"], channels["standard"])
+        return [expected(self.bank, self.slot, standard, j) for j in range(len(channels))]
+
+    def ended(self, kind: str, start: int, end: int) -> bool:
+        """Note an incident that ended by itself. True if it completed a cycle, which is learned."""
+        if kind == "drift":
+            moved = (self.channels["slow"] - self.channels["baseline"]) / self.channels[
+                "baseline_spread"
+            ].clip(1e-30)
+            moved[self.channels["baseline_spread"] == 0] = 0
+        else:
+            blocks = lesson.episode(self.bank, self.slot, present_only=False)
+            if len(blocks) < 2:
+                return False
+            moved = lesson.displacement(self.bank, self.slot, blocks)
+        episodes = self.episodes[kind]
+        episodes[:] = [*episodes[1 - REMEMBERED :], Episode(start, end, moved.tolist())]
+        if not is_cycle(episodes, self.born):
+            return False
+        if kind == "drift":
+            self.channels["baseline_spread"] = 0
+        else:
+            self._learn_episode(present_only=False)
+        episodes.pop()
+        return True
+
+    def accept(self) -> None:
+        """Take the present behaviour as normal too."""
+        channels = self.channels
+        channels["longest_run"] = np.maximum(channels["longest_run"], channels["run"])
+        channels["changes"][channels["stuck"]] = 0
+        if self.state["open"]:
+            self._learn_episode(present_only=True)
+        channels["baseline_spread"][channels["drifted"]] = 0
+        self.clear()
+
+    def _learn_episode(self, present_only: bool) -> None:
+        self.lessons = lesson.extend(self.lessons, self.bank, self.slot, present_only)
+        self.channels["baseline_spread"] = 0
+        self.channels["longest_run"] = np.maximum(
+            self.channels["longest_run"], self.channels["stuck_run"]
+        )
+        self.fresh = True
+        self.request(soon=True)
+        self.state["hushed"] = self.pending is not None
+
+    def close_anomaly(self) -> None:
+        """Make ready for the next anomaly incident."""
+        self.state["open"] = False
+        self.channels["named"] = self.channels["held"] = False
+
+    def clear(self) -> None:
+        """End every incident. One whose cause remains will open again."""
+        self.close_anomaly()
+        self.channels["stuck"] = self.channels["drifted"] = self.state["alerting"] = False
