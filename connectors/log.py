@@ -15,6 +15,9 @@ from oddwatch.connectors.batch import Messages
 CHUNK_BYTES = 500_000
 """The most that we put in one message: half of a broker's default limit."""
 
+LARGEST_BYTES = 4 << 20
+"""A row cannot be cut, and one with every name at its limit can be this large."""
+
 Edge = Literal["first", "stable", "end"]
 """Of a partition. `stable` is the end, or the start of the oldest open transaction."""
 
@@ -85,7 +88,7 @@ class Writer(Protocol):
     def commit(
         self, records: Iterable[Record], offsets: Mapping[Partition, int], assignment: Assignment
     ) -> None:
-        """Write the records and the group's offsets in one transaction, if the assignment is current.
+        """Write records and the group's offsets in one transaction, if the assignment stands.
 
         The records are in the log before the offsets are checked against the generation, so the
         next owner of a partition either sees the transaction or has fenced it. After an error,
@@ -100,6 +103,9 @@ class Log(Protocol):
         """How many the topic has: 0 if it does not exist."""
 
     def config(self, topic: str) -> dict[str, str]: ...
+
+    def rights(self, topic: str) -> set[str]:
+        """What we may do to it, in Kafka's words: READ, WRITE and so on."""
 
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         """With the cluster's replication factor. Does nothing if the topic exists."""
@@ -133,7 +139,7 @@ def partitions_of(log: Log, topic: str) -> list[Partition]:
 
 
 def read_until(reader: Reader, ends: Mapping[Partition, int]) -> Iterator[list[Messages]]:
-    """Poll until the reader has reached the ends. Gives empty polls too, so that one can give up."""
+    """Poll until the reader has reached the ends. Gives empty polls too, to allow giving up."""
     while any(reader.positions[partition] < end for partition, end in ends.items()):
         yield reader.poll(1000, 0.02)
 

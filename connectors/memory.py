@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +52,9 @@ class MemoryLog:
 
     def config(self, topic: str) -> dict[str, str]:
         return {"cleanup.policy": "delete", **self._configs[topic]}
+
+    def rights(self, topic: str) -> set[str]:
+        return {"READ", "WRITE"}
 
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         self._configs.setdefault(topic, dict(config))
@@ -108,7 +112,7 @@ class _Reader:
 
     def poll(self, limit: int, timeout: float) -> list[Messages]:
         active = [each for each in self.positions if each not in self._paused]
-        found = defaultdict(list)
+        found: dict[str, list[Any]] = defaultdict(list)
         with self._log.changed:
             self._log.changed.wait_for(lambda: self._waiting(active) >= limit, timeout)
             for partition in active:

@@ -26,7 +26,15 @@ from oddwatch.connectors.batch import Messages
 from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.kafka import tuning
 from oddwatch.connectors.kafka.tuning import REQUEST_SECONDS, TRANSACTION_SECONDS
-from oddwatch.connectors.log import Assignment, Edge, LogError, OutOfRange, Partition, Record
+from oddwatch.connectors.log import (
+    LARGEST_BYTES,
+    Assignment,
+    Edge,
+    LogError,
+    OutOfRange,
+    Partition,
+    Record,
+)
 
 _REFUSALS = {
     KafkaError._INVALID_ARG,
@@ -77,10 +85,9 @@ class ConfluentLog:
         if "debug" not in properties:
             self._properties |= _QUIET
         causes: list[KafkaError] = []
+        ours: dict[str, Any] = {"reconnect.backoff.max.ms": 1000, "error_cb": causes.append}
         with _trying("use these client properties"):
-            self._admin = AdminClient(
-                {"reconnect.backoff.max.ms": 1000, **self._properties, "error_cb": causes.append}
-            )
+            self._admin = AdminClient(ours | self._properties)
         self._causes = causes
         try:
             self._admin.describe_cluster(request_timeout=REQUEST_SECONDS).result()
@@ -90,14 +97,26 @@ class ConfluentLog:
             raise LogError(why[-1] if why else "no answer") from error
 
     def partitions(self, topic: str) -> int:
+        found = self._describe(topic)
+        return len(found.partitions) if found else 0
+
+    def rights(self, topic: str) -> set[str]:
+        found = self._describe(topic)
+        if found is None or found.authorized_operations is None:
+            return {"READ", "WRITE"}  # not known, so left to be found out
+        return {operation.name for operation in found.authorized_operations}
+
+    def _describe(self, topic: str) -> Any:
         self._admin.poll(0)
         self._causes.clear()
         with _trying(f"describe topic {topic}"):
             # Not `list_topics`, which makes the broker create the topic.
-            asked = TopicCollection([topic])
-            answer = self._admin.describe_topics(asked, request_timeout=REQUEST_SECONDS)[topic]
-            found = _result(answer, unless=KafkaError.UNKNOWN_TOPIC_OR_PART)
-        return len(found.partitions) if found else 0
+            answers = self._admin.describe_topics(
+                TopicCollection([topic]),
+                include_authorized_operations=True,
+                request_timeout=REQUEST_SECONDS,
+            )
+            return _result(answers[topic], unless=KafkaError.UNKNOWN_TOPIC_OR_PART)
 
     def config(self, topic: str) -> dict[str, str]:
         resource = ConfigResource(ConfigResource.Type.TOPIC, topic)
@@ -168,7 +187,7 @@ class _Reader:
             self._consumer.assign(_native(offsets))
 
     def poll(self, limit: int, timeout: float) -> list[Messages]:
-        found = self._consumer.consume(limit, timeout)
+        found: list[Any] = self._consumer.consume(limit, timeout)
         # Each pass is one C loop. This is the hot path: no Python runs for each message.
         errors = list(map(Message.error, found))
         events = list(compress(found, errors)) if any(errors) else []
@@ -256,6 +275,7 @@ class _Writer:
             "queue.buffering.max.kbytes": 32 << 10,
             "message.timeout.ms": int(TRANSACTION_SECONDS * 1000),
             "retry.backoff.ms": 10,
+            "message.max.bytes": LARGEST_BYTES,
             "delivery.report.only.error": True,
         }
         if transactional_id:  # a failed write fails the commit

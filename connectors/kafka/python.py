@@ -28,7 +28,15 @@ from oddwatch.connectors.batch import Messages
 from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.kafka import tuning
 from oddwatch.connectors.kafka.tuning import REQUEST_SECONDS, TRANSACTION_SECONDS
-from oddwatch.connectors.log import Assignment, Edge, LogError, OutOfRange, Partition, Record
+from oddwatch.connectors.log import (
+    LARGEST_BYTES,
+    Assignment,
+    Edge,
+    LogError,
+    OutOfRange,
+    Partition,
+    Record,
+)
 
 T = TypeVar("T")
 
@@ -115,11 +123,18 @@ class PythonLog:
             return kind(**{name: config[name] for name in config.keys() & kind.DEFAULT_CONFIG})
 
     def partitions(self, topic: str) -> int:
-        def ask() -> int:
+        return len(self._describe(topic)["partitions"])
+
+    def rights(self, topic: str) -> set[str]:
+        # If they are not known, they are left to be found out.
+        return set(self._describe(topic).get("authorized_operations") or ("READ", "WRITE"))
+
+    def _describe(self, topic: str) -> dict[str, Any]:
+        def ask() -> dict[str, Any]:
             [found] = self._admin.describe_topics([topic])
             if found["error_code"] not in (0, errors.UnknownTopicOrPartitionError.errno):
                 raise errors.for_code(found["error_code"])()
-            return len(found["partitions"])
+            return found
 
         return _within(REQUEST_SECONDS, f"describe topic {topic}", ask)
 
@@ -168,7 +183,12 @@ class PythonLog:
         return _Member(self._client(KafkaConsumer, tuning.CONSUMER | tuning.MEMBER | ours), topic)
 
     def writer(self, transactional_id: str | None = None) -> "_Writer":
-        ours = {"transactional.id": transactional_id, "linger.ms": 5, "retry.backoff.ms": 20}
+        ours = {
+            "transactional.id": transactional_id,
+            "linger.ms": 5,
+            "retry.backoff.ms": 20,
+            "max.request.size": LARGEST_BYTES,
+        }
         return _Writer(self._client(KafkaProducer, tuning.WRITER | ours), transactional_id)
 
     def close(self) -> None:
@@ -189,7 +209,7 @@ class _Reader:
 
     def poll(self, limit: int, timeout: float) -> list[Messages]:
         deadline = time.monotonic() + timeout
-        found = defaultdict(list)
+        found: dict[str, list[Any]] = defaultdict(list)
         with _trying("read"):
             while limit > 0 and timeout >= 0:
                 for at, records in self._consumer.poll(timeout * 1000, limit).items():

@@ -1,4 +1,4 @@
-"""Time limits and client properties that both clients share. The user's properties override them."""
+"""Time limits and properties that both clients share. The user's properties override them."""
 
 REQUEST_SECONDS = 10.0
 """The longest wait for an answer about topics or offsets."""

@@ -55,6 +55,7 @@ def test_a_topic_exists_only_once_it_is_created(log, topic):
     log.create(topic, 5, {})
     assert until(lambda: log.partitions(topic)) == 3
     assert log.config(topic)["cleanup.policy"] == "compact"
+    assert log.rights(topic) >= {"READ", "WRITE"}
 
 
 def test_messages_come_back_as_columns_from_javas_partition(log, topic, pair, own):

@@ -1,0 +1,39 @@
+"""Watch a Kafka topic and publish alerts. More replicas with the same settings share the work."""
+
+import gc
+import signal
+import sys
+
+from oddwatch.connectors.kafka.settings import KafkaSettings
+from oddwatch.daemon.live.settings import RunnerSettings
+from oddwatch.daemon.service_settings import ServiceSettings
+
+GC_AFTER = 200_000
+"""Allocations. A poll makes up to two objects a message, and frees them without the collector."""
+
+
+class Settings(ServiceSettings, RunnerSettings, KafkaSettings):
+    pass
+
+
+def main(settings: Settings) -> int:
+    # Until there is something to commit, a clean stop is just to leave.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    from oddwatch.connectors.kafka.connect import connect
+    from oddwatch.daemon.health import Health, serve
+    from oddwatch.daemon.logs import setup_logging
+
+    setup_logging(settings)
+    with connect(settings) as log:
+        from oddwatch.daemon.live.runner import Runner
+        from oddwatch.daemon.metrics import Metrics
+
+        health, metrics = Health(), Metrics()
+        with serve(settings, health, metrics.registry):
+            runner = Runner(log, settings, health, metrics)
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, lambda *_: runner.stop())
+            gc.freeze()
+            gc.set_threshold(GC_AFTER)
+            runner.run()
+    return 0

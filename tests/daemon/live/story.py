@@ -1,0 +1,101 @@
+"""A simulated fleet's records, and the alerts that they give when nothing goes wrong."""
+
+from collections import defaultdict
+from contextlib import closing
+
+import msgspec
+import numpy as np
+
+from oddwatch.connectors.batch import Messages
+from oddwatch.connectors.codecs.decoder import Decoder
+from oddwatch.connectors.log import read_topic
+from oddwatch.daemon.alerts import Alert
+from oddwatch.daemon.build import build_pipeline
+from oddwatch.daemon.commands.run import Settings
+from oddwatch.daemon.live import topics
+from oddwatch.daemon.live.encoding import to_records
+from oddwatch.daemon.simulator import Fault, Fleet
+
+FIRST_FAULT = 400
+SENSITIVITY = 0.3
+"""Low, with large faults, so that a story ends with no incident open whatever the tuning."""
+
+
+class Story:
+    """From step 400 on, one key or another is always in a fault. All end before the story does."""
+
+    def __init__(self, log, topic, keys=6, steps=1200, partitions=(3,), faults=None, **settings):
+        feeds = (topic, f"{topic}-b")[: len(partitions)]
+        pair = {"pair_topic": feeds[1]} if len(feeds) == 2 else {}
+        self.log, self.settings = (
+            log,
+            Settings(topic=topic, **{"sensitivity": SENSITIVITY, **pair, **settings}),
+        )
+        self.names = self.settings.names
+        if faults is None:
+            starts = enumerate(range(FIRST_FAULT, steps - 300, 70))
+            faults = [Fault("step", n % keys, at, 100, n % 5, size=30) for n, at in starts]
+        self.fleet = Fleet(keys, seed=1, faults=faults, paired=bool(pair))
+        self.records = list(to_records(self.fleet.next(steps), feeds))
+        self.per_step, self.sent = keys * len(feeds), 0
+        for feed, count in zip(feeds, partitions, strict=True):
+            topics.create(log, feed, count)
+
+    @property
+    def unsent(self):
+        return len(self.records) - self.sent
+
+    def send(self, steps=None, writer=None):
+        """The next steps, or all the rest."""
+        records = self.records[self.sent :][: steps and steps * self.per_step]
+        if writer:
+            writer.send(records)
+        else:
+            with closing(self.log.writer()) as writer:
+                writer.send(records)
+        self.sent += len(records)
+
+    def alerts(self):
+        """What a `read_committed` reader finds."""
+        values = (
+            value for each in read_topic(self.log, self.names.alerts) for value in each.values
+        )
+        return [msgspec.json.decode(value, type=Alert) for value in values]
+
+    def undisturbed(self):
+        """The alerts of one pipeline given every record sent so far, with no log in between."""
+        decoder, batches = Decoder(self.settings), []
+        records = self.records[: self.sent]
+        for feed, topic in enumerate(self.settings.feeds):
+            order = np.array([n for n, record in enumerate(records) if record.topic == topic])
+            _, keys, values, *_ = map(list, zip(*(records[n] for n in order), strict=True))
+            zeros = np.zeros(len(order), np.int32)
+            batch, _ = decoder.decode(Messages(topic, keys, values, zeros, order, zeros * 1))
+            batch.feed[:] = feed
+            batches.append(batch)
+        batch = batches[0].join(batches)
+        with closing(build_pipeline(self.settings, self.settings.feeds)) as pipeline:
+            return pipeline.process(batch.take(np.argsort(batch.offset, kind="stable"))).alerts
+
+    def check(self):
+        """No alert lost or repeated, and no incident left open."""
+        found, expected = self.alerts(), self.undisturbed()
+        assert any(alert.status == "open" for alert in expected), "the story proves nothing"
+        assert len({alert.id for alert in found}) == len(found)
+        assert essence(found) == essence(expected)
+        last = {alert.incident: alert.status for alert in found}
+        assert set(last.values()) == {"resolved"}
+
+
+def essence(alerts):
+    """Each key's alerts in order, without what says how and when they were read.
+
+    That is the backlog mark, the update that lifts it, and silence, which follows the wall clock.
+    """
+    by_key, last = defaultdict(list), {}
+    for alert in alerts:
+        before, last[alert.incident] = last.get(alert.incident), alert
+        lifts = before and before.backlog and not alert.backlog and alert.offset is None
+        if alert.kind != "silent" and not (lifts and alert.status == "update"):
+            by_key[alert.key].append(msgspec.structs.replace(alert, backlog=False, offset=None))
+    return by_key
