@@ -26,7 +26,7 @@ from oddwatch.daemon.assemble import Assemble
 
 KEYS = 200
 POLL = 2000
-REPEATS = 5
+REPEATS = 3
 
 
 def polls(messages: list[Message]) -> list[Messages]:
@@ -65,7 +65,7 @@ def nanoseconds_a_value(work: Callable[[], int]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=20_000)
+    parser.add_argument("--rows", type=int, default=50_000)
     parser.add_argument("--channels", type=int, default=8)
     options = parser.parse_args()
     names = [f"channel{n}" for n in range(options.channels)]

@@ -51,8 +51,8 @@ class Registry:
         body = io.BytesIO(data[HEADER:])
         try:
             record = fastavro.schemaless_reader(body, schema, None)
-        except Exception as error:  # fastavro lets through whatever the bad bytes cause
-            raise Refused("malformed", f"does not fit its Avro schema: {quote(error)}") from None
+        except Exception:  # fastavro lets through whatever the bad bytes cause
+            raise Refused("malformed", f"does not fit its Avro schema: {quote(data)}") from None
         if body.read(1):
             raise Refused("malformed", "is longer than its Avro schema allows")
         return record

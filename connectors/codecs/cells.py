@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from itertools import count
 from math import nan
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Column = list[Any] | pa.Array
+Column: TypeAlias = list[Any] | pa.Array
 """Cells from messages come in a list, and those from a file in an Arrow array."""
 
 WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(
@@ -20,15 +21,19 @@ WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(
 )
 """Text that stands for a number, or for a missing one."""
 
+PLAIN_NUMBER = r"^-?\d+(\.\d+)?([eE][-+]?\d+)?$"
+
 
 def number(cell: Any) -> float | None:
     """The cell's value: NaN if it is missing, None if it is text. It may be infinite."""
+    if type(cell) is float:
+        return cell
     if cell is None:
         return nan
     if isinstance(cell, str):
         if "_" in cell:  # Python would read the id 12_3 as 123
             return None
-    elif not isinstance(cell, float | int | Decimal):
+    elif not isinstance(cell, (int, Decimal)):
         return None
     try:
         return float(cell)
@@ -63,6 +68,8 @@ class Coded(NamedTuple):
         if isinstance(column, pa.Array):
             coded = column.dictionary_encode(null_encoding="encode")
             return cls(coded.dictionary.to_pylist(), coded.indices.to_numpy())
+        if isinstance(column, list) and column and _all_equal(column):
+            return cls.constant(column[0], len(column))
         codes: dict[Any, int] = defaultdict(count().__next__)
         code = np.fromiter(map(codes.__getitem__, column), np.int32)
         return cls(list(codes), code)
@@ -93,24 +100,39 @@ class Numbers(NamedTuple):
     is_text: NDArray[np.bool_] | None  # None: no cell is
 
 
+def cell_at(column: Column, row: int) -> Any:
+    return column[row].as_py() if isinstance(column, pa.Array) else column[row]
+
+
 def plain_numbers(column: Column) -> NDArray[np.float64] | None:
     """The quick way, for a column with nothing odd in it."""
+    if number(first := cell_at(column, 0)) is None:  # Arrow is slow to fail on a column of text
+        return None
     try:
-        if isinstance(column, pa.Array):
-            return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        if not isinstance(column[0], str):
-            return np.frombuffer(struct.Struct(f"{len(column)}d").pack(*column))
-        return pa.array(column, pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        if isinstance(column, list):
+            if not isinstance(first, str):
+                return np.frombuffer(struct.Struct(f"{len(column)}d").pack(*column))
+            column = pa.array(column, pa.string())
+        return pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except (struct.error, pa.ArrowException, TypeError, OverflowError):
         return None
 
 
-def numbers(column: Column, read: Callable[[Any], float | None] = number) -> Numbers:
-    """`read` applied to a column that is not empty."""
-    if read is number and (values := plain_numbers(column)) is not None:
+def numbers(column: Column) -> Numbers:
+    """`number` applied to a column that is not empty."""
+    if (values := plain_numbers(column)) is not None:
         return Numbers(values, None)
+    values = np.zeros(len(column))
+    if isinstance(column, pa.StringArray):  # leave only the odd cells to Python
+        plain = pc.match_substring_regex(column, PLAIN_NUMBER).fill_null(False)
+        values = pc.if_else(plain, column, "0").cast(pa.float64()).to_numpy()
+        column = pc.if_else(plain, "0", column)
     coded = Coded.of(column)
-    found = list(map(read, coded.distinct))
+    found = list(map(number, coded.distinct))
     is_text = np.array([value is None for value in found])
-    values = np.array(found, np.float64)[coded.code]
+    values = values + np.array(found, np.float64)[coded.code]
     return Numbers(values, is_text[coded.code] if is_text.any() else None)
+
+
+def _all_equal(cells: list[Any]) -> bool:
+    return cells[0] == cells[-1] and cells.count(cells[0]) == len(cells)

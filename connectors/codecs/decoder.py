@@ -138,21 +138,21 @@ class Decoder:
             cells = {role: list(map(column.__getitem__, kept)) for role, column in cells.items()}
             matrix, message = matrix[rows], message[rows]
         layout = np.zeros(len(message), np.int32)
-        return Block(position[message], cells, [tuple(channels)], layout, matrix)
+        return Block(position[message], cells, [tuple(channels)], layout, matrix, {})
 
     def _read_each(
         self, values: list[bytes | None], positions: list[int], rejects: list[Reject]
     ) -> list[Block]:
-        """One block for each set of roles that the records fill."""
-        groups: dict[tuple[str, ...], list[_Row]] = {}
+        """At most one block, read one message at a time."""
+        rows: list[_Row] = []
         for position in positions:
             for record in self._parser.records(values[position]):
                 row = record if isinstance(record, Refused) else self._row(position, record)
                 if isinstance(row, Refused):
                     rejects.append(Reject(position, row.reason, row.detail))
                 else:
-                    groups.setdefault(tuple(row[1]), []).append(row)
-        return [_block(groups[roles]) for roles in sorted(groups)]
+                    rows.append(row)
+        return [_block(rows)] if rows else []
 
     def _row(self, position: int, record: Record) -> "_Row | Refused":
         fields = record.fields
@@ -187,5 +187,7 @@ def _block(rows: list[_Row]) -> Block:
     widths = np.array(list(map(len, layout.distinct)))[layout.code]
     matrix = np.full((len(rows), widths.max()), np.nan)
     matrix[np.arange(widths.max()) < widths[:, None]] = [value for row in values for value in row]
-    columns: dict[str, Column] = {role: [row[role] for row in cells] for role in cells[0]}
-    return Block(np.array(positions), columns, layout.distinct, layout.code, matrix)
+    roles = set().union(*cells)
+    columns: dict[str, Column] = {role: [row.get(role) for row in cells] for role in roles}
+    gaps = {role: np.array([role not in row for row in cells]) for role in roles}
+    return Block(np.array(positions), columns, layout.distinct, layout.code, matrix, gaps)

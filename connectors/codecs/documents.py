@@ -27,6 +27,7 @@ from oddwatch.connectors.codecs.limits import (
 CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
 TELEGRAF_FIELDS = frozenset(("name", "tags", "fields", "timestamp"))
 TELEGRAF_TAGS = "tags."
+CONTAINERS = frozenset((dict, list))
 
 
 class Record(NamedTuple):
@@ -111,8 +112,10 @@ def _flatten(
         raise too_long(prefix)
     if max(len(node), len(fields)) > MAX_FIELDS:
         raise too_many_fields()
+    if not prefix and isinstance(node, dict) and CONTAINERS.isdisjoint(map(type, node.values())):
+        return node
     for name, child in node.items() if isinstance(node, dict) else enumerate(node):
-        if not isinstance(child, dict | list):
+        if type(child) not in CONTAINERS:
             fields[f"{prefix}{name}"] = child
             continue
         inner = f"{prefix}{name}."

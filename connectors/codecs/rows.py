@@ -3,15 +3,16 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import Batch, Layout, Reject
 from oddwatch.connectors.codecs.cache import Cache
-from oddwatch.connectors.codecs.cells import Coded, Column, number, numbers, text
+from oddwatch.connectors.codecs.cells import Coded, Column, cell_at, number, numbers, text
 from oddwatch.connectors.codecs.limits import MAX_NAME, Refused, quote, too_long
 from oddwatch.connectors.codecs.roles import Casting, find
 from oddwatch.connectors.codecs.times import BAD_TIME, TimeReader
@@ -31,6 +32,10 @@ class Block(NamedTuple):
     layouts: list[Layout]
     layout: NDArray[np.int32]
     values: NDArray[np.float64]
+    gaps: dict[str, NDArray[np.bool_]]  # by role: the records that have no such field
+
+    def lacks(self, role: str) -> NDArray[np.bool_]:
+        return self.gaps.get(role, np.full(len(self.position), role not in self.cells))
 
 
 class Chunk(NamedTuple):
@@ -69,10 +74,10 @@ class RowMaker:
         parts = [names(f"key{part}") for part in range(len(self._settings.key))]
         state = names("state")
         if self._settings.tag is not None:
-            split = sieve.sift(cells("tag").map(self._tags.__getitem__), _Tag("", "", False, False))
+            split = sieve.sift(cells("tag").map(self._tags.__getitem__), _Tag("", (), False, False))
             block, state = self._readings(block, split, state, cells, sieve)
             if self._settings.tag_pattern:
-                parts.append(split.map(lambda tag: tag.machine))
+                parts.append(split.map(attrgetter("machine")))
         key = self._key(parts, message_key, sieve)
         time = self._time(block, clock, sieve)
 
@@ -109,47 +114,52 @@ class RowMaker:
         return key
 
     def _time(self, block: Block, clock: NDArray[np.int64], sieve: "_Sieve") -> NDArray[np.int64]:
-        if "time" not in block.cells:
-            if self._settings.time is not None:
-                missing = Refused("bad_time", f"no field {quote(self._settings.time)} (see --time)")
-                sieve.refuse(sieve.kept, lambda _: missing)
+        untimed = block.lacks("time")
+        if self._settings.time is not None:
+            missing = Refused("bad_time", f"no field {quote(self._settings.time)} (see --time)")
+            sieve.refuse(untimed, lambda _: missing)
+        if untimed.all():
             return clock
         column = block.cells["time"]
-        time = self._times.read(column)
+        time = np.where(untimed, clock, self._times.read(column))
         bad = time == BAD_TIME
-        sieve.refuse(bad, lambda row: Refused("bad_time", self._times.why_not(_cell(column, row))))
+        sieve.refuse(
+            bad, lambda row: Refused("bad_time", self._times.why_not(cell_at(column, row)))
+        )
         return time
 
     def _readings(
         self, block: Block, tag: Coded, state: Coded, cells: Callable[[str], Coded], sieve: "_Sieve"
     ) -> tuple[Block, Coded]:
         """Each reading becomes a row of one channel, for `Assemble` to gather."""
-        sieve.kept &= tag.test(lambda split: split.watched or split.is_state)
-        for role in {"quality", "status"}.intersection(block.cells):
-            flags = cells(role).map(lambda flag, role=role: self._judge(flag, role))  # type: ignore[misc]
-            sieve.sift(flags)
+        sieve.kept &= tag.test(attrgetter("wanted"))
+        for role in ("quality", "status"):
+            if role in block.cells:
+                sieve.sift(cells(role).map(partial(self._judge, role)))
+        missing = Refused("no_channels", "the reading has no value (see --value)")
+        sieve.refuse(block.lacks("value"), lambda _: missing)
         if "value" not in block.cells:
-            missing = Refused("no_channels", "the reading has no value (see --value)")
-            sieve.refuse(sieve.kept, lambda _: missing)
             return block, state
         column = block.cells["value"]
         values = numbers(column).values
-        if (is_state := tag.test(lambda split: split.is_state)).any():
+        if (is_state := tag.test(attrgetter("is_state"))).any():
             values = np.where(is_state, np.nan, values)
             given = Coded.of(column).map(lambda cell: text(cell)[:MAX_NAME])
             code = np.where(is_state, given.code + len(state.distinct), state.code)
             state = Coded(state.distinct + given.distinct, code).map(str)
-        layout = tag.map(lambda split: (split.name,) if not split.is_state else ())
+        layout = tag.map(attrgetter("layout"))
         return block._replace(
             layouts=layout.distinct, layout=layout.code, values=values[:, None]
         ), state
 
-    def _judge(self, flag: Any, role: str) -> str | Refused:
+    def _judge(self, role: str, flag: Any) -> str | Refused:
         spelled, code = text(flag).lower(), number(flag)
-        if self._good:
+        if not spelled:
+            good = True
+        elif self._good:
             good = spelled in self._good or (code == 1 and "true" in self._good)
         elif code is None or code != code:
-            good = not spelled or spelled.startswith(("good", "ok"))
+            good = spelled.startswith(("good", "ok"))
         elif role == "status":
             good = 0 <= code < UA_NOT_GOOD
         else:
@@ -160,22 +170,23 @@ class RowMaker:
 
     def _split_tag(self, cell: Any) -> "_Tag | Refused":
         name, machine = _name(cell), ""
-        if isinstance(cell, Refused) or isinstance(name, Refused):
-            return cell if isinstance(cell, Refused) else name  # type: ignore[return-value]
+        if isinstance(name, Refused):
+            return name
         if not name:
             return Refused("no_tag", f"no value for the tag: {self._settings.tag} (see --tag)")
         if self._settings.tag_pattern:
             if (match := self._pattern.fullmatch(name)) is None:
                 return Refused("no_tag", f"{quote(name)} does not fit --tag-pattern")
             machine, name = match["key"], match["tag"]
-        is_state = self._settings.state is not None and bool(find([name], [self._settings.state]))
-        return _Tag(machine, name, self.casting.watches(name), is_state)
+        if self._settings.state is not None and find([name], [self._settings.state]):
+            return _Tag(machine, (), True, True)
+        return _Tag(machine, (name,), self.casting.watches(name), False)
 
 
 class _Tag(NamedTuple):
     machine: str
-    name: str
-    watched: bool
+    layout: Layout
+    wanted: bool
     is_state: bool
 
 
@@ -213,10 +224,6 @@ def _name(cell: Any) -> str | Refused:
         return cell
     name = text(cell)
     return name if len(name) <= MAX_NAME else too_long(name)
-
-
-def _cell(column: Column, row: int) -> Any:
-    return column[row].as_py() if isinstance(column, pa.Array) else column[row]
 
 
 def _is_fault(label: Any) -> bool:

@@ -44,7 +44,7 @@ class Shredded(NamedTuple):
 class Leaf(NamedTuple):
     """Stands for a column in a document."""
 
-    index: int
+    number: int
 
 
 @dataclass
@@ -102,7 +102,7 @@ class Template:
         def column(leaf: Any) -> list[Any]:
             if not isinstance(leaf, Leaf):
                 return [leaf] * len(message)
-            cells, in_list = columns.cells[leaf.index]
+            cells, in_list = columns.cells[leaf.number]
             return cells if in_list or owners is None else list(map(cells.__getitem__, owners))
 
         fields = {name: column(leaf) for name, leaf in self._fields.items()}

@@ -12,7 +12,7 @@ from dateutil import parser
 from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import SECOND
-from oddwatch.connectors.codecs.cells import Coded, Column, number, plain_numbers, text
+from oddwatch.connectors.codecs.cells import Coded, Column, cell_at, number, plain_numbers, text
 from oddwatch.connectors.codecs.limits import quote
 from oddwatch.connectors.input_settings import InputSettings
 
@@ -69,7 +69,7 @@ class TimeReader:
     def _read_uniform(self, column: Column) -> NDArray[np.int64] | None:
         """A whole column of numbers, of ISO text or of Arrow timestamps."""
         typed = isinstance(column, pa.Array) and pa.types.is_temporal(column.type)
-        first = column[0].as_py() if isinstance(column, pa.Array) and not typed else column[0]
+        first = None if typed else cell_at(column, 0)
         if not typed and number(first) is not None:
             epochs = plain_numbers(column)
             return None if epochs is None else self._from_epoch(epochs)
@@ -154,7 +154,7 @@ def _parse_text(spelled: str, order: str | None) -> tuple[int, bool]:
     hour, minute, second, fraction, half, zone, sign, hours, minutes, year = clock.groups("")
     if int(hour) > (12 if half else 24) or int(minute) > 59 or int(second or 0) > 60:
         raise ValueError
-    hour = int(hour) % 12 + 12 * (half in "Pp") if half else int(hour)
+    whole_hours = int(hour) % 12 + 12 * (half in "Pp") if half else int(hour)
     if sign:
         ahead = int(f"{sign}1") * (60 * int(hours) + int(minutes or 0))
     elif zone and zone.upper() not in ZONE_HOURS:
@@ -162,7 +162,7 @@ def _parse_text(spelled: str, order: str | None) -> tuple[int, bool]:
     else:
         ahead = 60 * ZONE_HOURS.get(zone.upper(), 0)
     micros = _days(spelled[: clock.start()].rstrip(" ,") + year, order) * DAY
-    micros += (60 * hour + int(minute) - ahead) * MINUTE + int(second or 0) * SECOND
+    micros += (60 * whole_hours + int(minute) - ahead) * MINUTE + int(second or 0) * SECOND
     return micros + int(fraction[:6].ljust(6, "0")), bool(sign or zone)
 
 

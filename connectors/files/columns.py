@@ -71,7 +71,7 @@ class ColumnReader:
         matrix = np.empty((len(sheet.position), len(layout)))
         for place, name in enumerate(layout):
             matrix[:, place] = values[name]
-        return Block(sheet.position, cells, [layout], np.zeros(len(matrix), np.int32), matrix)
+        return Block(sheet.position, cells, [layout], np.zeros(len(matrix), np.int32), matrix, {})
 
     def _numbers(self, name: str, column: pa.Array) -> np.ndarray:
         values = numbers(respell(column, self._decimal)).values

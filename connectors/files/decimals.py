@@ -1,17 +1,16 @@
 """Numbers as a spreadsheet writes them: 1.234,5 or 1,234.5."""
 
-import re
 from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from oddwatch.connectors.codecs.cells import Coded, plain_numbers
+from oddwatch.connectors.codecs.cells import plain_numbers
 from oddwatch.connectors.codecs.limits import quote
 from oddwatch.connectors.errors import UserError
 
 SPACES = " '\u00a0\u202f\u2019"  # all of these group thousands somewhere
-NEGATIVE = re.compile(r"^(?:\u2212(\d.*)|\((\d.*)\)|(\d.*)-)$")  # a true minus, (1.5) or 1.5-
+NEGATIVE = r"^(?:\x{2212}(\d.*)|\((\d.*)\)|(\d.*)-)$"  # a true minus, (1.5) or 1.5-
 GROUPS = {"point": f",{SPACES}", "comma": f".{SPACES}"}
 SPELLINGS = {
     name: rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{GROUPS[name]}]\d{{3}})+|\d*)"
@@ -48,12 +47,8 @@ def respell(column: pa.Array, mark: str | None) -> pa.Array:
         pointed = column if mark == "point" else pc.replace_substring(column, ",", ".")
         if (values := plain_numbers(pointed)) is not None:
             return pa.array(values)
-    spelling = re.compile(SPELLINGS[mark])
-    plain = {ord(","): "."} | dict.fromkeys(map(ord, GROUPS[mark]))
-
-    def respelled(cell: str | None) -> str | None:
-        signed = NEGATIVE.sub(r"-\1\2\3", (cell or "").strip())
-        return signed.translate(plain) if spelling.fullmatch(signed) else cell
-
-    coded = Coded.of(column)
-    return pa.array(map(respelled, coded.distinct), pa.string()).take(coded.code)
+    signed = pc.replace_substring_regex(pc.utf8_trim_whitespace(column), NEGATIVE, r"-\1\2\3")
+    plain = pc.replace_substring(
+        pc.replace_substring_regex(signed, f"[{GROUPS[mark]}]", ""), ",", "."
+    )
+    return pc.if_else(pc.match_substring_regex(signed, f"^{SPELLINGS[mark]}$"), plain, column)

@@ -3,10 +3,10 @@
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, zip_longest
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
@@ -73,14 +73,18 @@ def _header(separator: str, rows: list[list[str]]) -> Header | None:
     ]
     if not data or 2 * len(data) < sum(map(bool, filled[data[0] :])):
         return None
-    width = Counter(len(filled[line]) for line in data[len(data) // 2 :]).most_common(1)[0][0]
-    wide = [
-        line for line, cells in enumerate(filled) if len(cells) >= max(width - 1, min(width, 2))
+    later = data[len(data) // 2 :]
+    width = mode(max(n for n, cell in enumerate(rows[line], 1) if cell.strip()) for line in later)
+    names = [
+        line
+        for line, cells in enumerate(filled)
+        if line not in data
+        and len(rows[line]) >= width
+        and len(cells) >= max(width - 1, min(width, 2))
     ]
-    names = sorted(set(wide).difference(data))
     # The header names the time, or else opens the first run of names that has data below it.
     line = next((line for line in names if _names_time(filled[line])), None)
-    if line is None and names and names[0] < data[len(data) // 2]:
+    if line is None and names and names[0] < later[0]:
         below = next(line for line in data if line > names[0])
         line = max(line for line in names if line < below)
         while line - 1 in names and len(filled[line - 1]) >= len(filled[line]):
@@ -167,7 +171,7 @@ def _split_carefully(block: str, header: Header, row: int) -> Sheet:
             kept.append([cell or None for cell in cells[:width]])
             position.append(number)
     columns = {
-        name: pa.array(cells, pa.string()) for name, *cells in zip_longest(header.names, *kept)
+        str(name): pa.array(cells, pa.string()) for name, *cells in zip_longest(header.names, *kept)
     }
     return Sheet(columns, np.array(position, np.intp), rejects)
 

@@ -66,6 +66,8 @@ class Table(Generic[S]):
         """The first rows, as they were before any setting applied."""
         self.chunks: Iterator[Chunk]
         """In the file's own order, for a look at its start."""
+        self.rows = 0
+        """Data rows read so far, whatever became of them."""
         self._source = source
         self._paired = paired
         self._notes: list[str] = []
@@ -143,8 +145,13 @@ class Table(Generic[S]):
 
         self.head = dict((join_time(first, *split) if split else first).columns)
         self._settle(lambda name: (sheet.columns[name] for sheet in sheets()))
-        self._columns = ColumnReader(list(self.head), self.settings)
-        return map(self._columns.read, sheets())
+        reader = self._columns = ColumnReader(list(self.head), self.settings)
+
+        def chunk(sheet: Sheet) -> Chunk:
+            self.rows += len(sheet.position) + len(sheet.rejects)
+            return reader.read(sheet)
+
+        return map(chunk, sheets())
 
     def _open_lines(self, text: Callable[[], Iterator[str]]) -> Iterator[Chunk]:
         parser = Parser(self.settings)
@@ -170,10 +177,9 @@ class Table(Generic[S]):
 
     def _decode(self, blocks: Iterator[list[Any]]) -> Iterator[Chunk]:
         decoder = Decoder(self.settings)
-        row = 0
         for lines in filter(None, blocks):
+            row, self.rows = self.rows, self.rows + len(lines)
             clock = np.arange(row, row + len(lines)) * SECOND
             batch, labels, rejects = decoder.read(lines, None, clock)
             rejects = [reject._replace(position=reject.position + row) for reject in rejects]
             yield Chunk(replace(batch, offset=batch.offset + row), labels, rejects)
-            row += len(lines)

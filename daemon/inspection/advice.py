@@ -45,7 +45,7 @@ def intervals(batch: Batch) -> list[float]:
     order = np.lexsort((batch.time, series))
     bounds = [0, *(np.flatnonzero(np.diff(series[order])) + 1), len(order)]
     gaps = (np.diff(np.unique(batch.time[order[start:end]])) for start, end in pairwise(bounds))
-    return [float(np.median(each)) / SECOND for each in gaps if len(each)]
+    return [float(np.median(each.astype(float))) / SECOND for each in gaps if len(each)]
 
 
 def _tag(sample: Sample) -> dict[str, Any]:

@@ -106,7 +106,7 @@ def _channels(batch: Batch) -> Table:
     for name in sorted(pieces)[:SHOWN_CHANNELS]:
         cells = np.concatenate(pieces[name])
         known = cells[~np.isnan(cells)]
-        spread = np.quantile(known, [0, 0.5, 1], method="lower") if len(known) else []
+        spread = np.quantile(known, [0, 0.5, 1], method="lower") if len(known) else known
         counts = (f"{len(known):,}", f"{len(cells) - len(known):,}")
         table.add_row(plain(name), *counts, *(f"{value:.6g}" for value in spread))
     if len(pieces) > SHOWN_CHANNELS:

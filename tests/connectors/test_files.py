@@ -1,0 +1,208 @@
+import gzip
+import io
+import os
+import random
+import sys
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from benchmarks.shapes import FILES, Row
+from oddwatch.connectors.batch import SECOND
+from oddwatch.connectors.errors import UserError
+from oddwatch.connectors.files import source
+from oddwatch.connectors.files.reader import open_table
+from oddwatch.connectors.files.safe_cell import safe_cell
+from oddwatch.connectors.input_settings import InputSettings
+from tests.connectors.test_decoder import rows
+
+T = datetime(2024, 3, 13, 10, tzinfo=UTC).timestamp()
+
+
+class Result:
+    def __init__(self, path, **settings):
+        with open_table(path, InputSettings(**settings)) as table:
+            chunks = list(table)
+            self.notes, self.settings = " ".join(table.notes), table.settings
+            self.progress = table.progress
+        self.rows = [row for chunk in chunks for row in rows(chunk.batch)]
+        self.times = [row[2] for row in self.rows]
+        self.values = [row[-1] for row in self.rows]
+        self.rejects = [reject[:2] for chunk in chunks for reject in chunk.rejects]
+        self.labels = [x for chunk in chunks if chunk.labels is not None for x in chunk.labels]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **settings):
+        path = tmp_path / "data"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return Result(path, **settings)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,a,b\n2024-03-13 10:00:00,1234.5,-2\n2024-03-13 10:00:01,3,4",
+        "\ufeffTIME;a;b\r\n13.03.2024 10:00:00;1.234,5;-2\r\n13.03.2024 10:00:01;3;4\r\n",
+        "sep=;\ntime;a;b;\n13/03/2024 10:00;1\u00a0234,5;\u22122;\n;;;\n13/03/2024 10:00:01;3;4;\n",
+        'time, a, b\r"Mar 13, 2024 10:00 AM", "1,234.5", (2)\r\r2024-03-13T11:00:01+01:00, 3, 4\r',
+        "Pump 7, hall 2\nExported,2024-04-01\n\nZeit,a,b\n"
+        "3/13/24 10:00,1234.5,-2\n3/13/24 10:00:01,3,4",
+        "Date\tTime\ta\tb\n2024-03-13\t10:00:00\t1234,5\t-2\n2024-03-13\t10:00:01\t3\t4\n",
+        ",ts,b,a\n0,1710324000000,-2,1234.5\n1,1710324001000,4,3\n",
+        'time|a|b|note\n1710324000|1234.5|-2|"two\nlines"\n1710324001|3|4\n',
+        '{"time": 1710324000, "a": 1234.5, "b": -2}\r\n\r\n{"b": 4, "a": 3, "time": 1710324001}',
+    ],
+)
+@pytest.mark.parametrize("block", [7, 1 << 20])
+def test_exports_of_one_table(read, monkeypatch, text, block):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block)
+    found = read(text)
+    assert found.rows == [
+        (0, "sensor", T, "", {"a": 1234.5, "b": -2}),
+        (1, "sensor", T + 1, "", {"a": 3, "b": 4}),
+    ]
+    assert (found.rejects, found.progress) == ([], 1)
+
+
+def test_bad_cells_are_missing_and_every_change_to_a_column_is_noted(read):
+    found = read("a,b,site,row_id,a\n1,Bad,n,1,5\n#N/A,,n,2,\n2,3,n,3,I/O Timeout\n")
+    assert [list(row.values()) for row in found.values] == [[1, 5, None], [None] * 3, [2, None, 3]]
+    assert found.times == [0, 1, 2]
+    for said in ("'#N/A'", "'Bad'", "'I/O Timeout'", "'site' holds text", "'row_id'", "repeats"):
+        assert said in found.notes
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("flow\n1,5\n2\n", [{"flow": 1.5}, {"flow": 2}]),
+        ("1,2\n3,4\n", [{"column1": 1, "column2": 2}, {"column1": 3, "column2": 4}]),
+        ("0,1\n0.5,4\n", [{"0": 0.5, "1": 4}]),
+        ("time,101,102\n1,2,3\n", [{"101": 2, "102": 3}]),
+    ],
+)
+def test_unusual_headers(read, text, values):
+    assert read(text).values == values
+
+
+def test_a_bad_row_costs_only_itself(read):
+    found = read('time,a\n1,1\n2,"2\nlater,3\n4,4,4\n5,5\n')
+    assert [(row[0], row[-1]["a"]) for row in found.rows] == [(0, 1), (4, 5)]
+    assert found.rejects == [(1, "malformed"), (2, "bad_time"), (3, "malformed")]
+
+
+def test_a_later_date_settles_the_order_of_the_first(read, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 30)
+    found = read("time,a\n" + "".join(f"03/{day:02}/2024 10:00,1\n" for day in range(1, 14)))
+    assert found.times[0] == T - 12 * 86400
+    assert "month first" in found.notes
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "message"),
+    [
+        ("time,a\n01/02/2024,1\n", {}, "--date-order"),
+        ("time;a\n1;1,234\n", {}, "--decimal"),
+        ("time,a\n45364.41,1\n", {}, "--time-unit excel"),
+        ("time,pump\n1,2\n", {"key": ["pmp"]}, "did you mean 'pump'"),
+        ("a,anomaly\n1,2\n", {"ignore": ["anomoly"]}, "did you mean 'anomaly'"),
+        ('{"flow": 1}\n', {"label": "fault"}, "--label 'fault' matches no column"),
+        ("time,a\n10:00,1\n", {}, "'10:00' is not a time"),
+        ("time,a\n1,x\n", {}, "nothing to watch"),
+        ("°C\n1\n".encode("cp1252"), {}, "--encoding"),
+        (gzip.compress(b"a\n1\n")[:-9], {}, "Cannot read"),
+        (b"PAR1 and no more", {}, "Cannot read"),
+        ('[\n{"a": 1,\n"b": 2}]', {}, "on each line"),
+        ("", {}, "no rows"),
+    ],
+)
+def test_errors_name_the_cause(read, content, settings, message):
+    with pytest.raises(UserError, match=message):
+        read(content, **settings)
+
+
+def test_the_settings_that_errors_name_work(read):
+    assert read("time;a\n1;1,234\n", decimal="point").values == [{"a": 1234}]
+    assert read("time;a\n1;1,234\n", decimal="comma").values == [{"a": 1.234}]
+    assert read("°C\n1\n".encode("utf-16"), encoding="utf-16").values == [{"°C": 1}]
+    assert read("time;a\n45364,5;0,5\n", time_unit="excel", timezone="Etc/GMT-2").times == [T]
+
+
+def test_keys_labels_and_states(read):
+    text = "pump;mode;a;fault\n007;run;0,5;0,0\nNA;;1;1,0\n007;run;2;\n"
+    found = read(text, key=["PUMP"], label="fault", state="mode")
+    assert [(row[1], row[3]) for row in found.rows] == [("007", "run"), ("NA", ""), ("007", "run")]
+    assert found.labels == [False, True, False]
+    assert found.values[0] == {"a": 0.5}
+
+
+def test_the_long_form_is_recognised_and_put_in_time_order(read):
+    found = read("Tag,Time,Value,Quality\na,1,1,Good\na,2,2,Bad\na,3,3,Good\nb,1,4,Good\n")
+    assert found.settings.on_change
+    assert [(row[0], row[-1]) for row in found.rows] == [
+        (0, {"a": 1}),
+        (3, {"b": 4}),
+        (2, {"a": 3}),
+    ]
+    assert found.rejects == [(1, "bad_quality")]
+
+
+def test_parquet_types(read):
+    file = io.BytesIO()
+    columns = {
+        "at": pa.array([int(T) * 10**9 + 1, None], pa.timestamp("ns", "Asia/Tokyo")),
+        "pump": pa.array(["x", "x"]).dictionary_encode(),
+        "motor": [{"on": True, "load": Decimal("1.5")}, None],
+        "spectrum": [[1.0], [2.0]],
+        "count": [2**60, 1],
+    }
+    pyarrow.parquet.write_table(pa.table(columns), file)
+    found = read(file.getvalue(), key=["pump"])
+    assert found.rows == [(0, "x", T, "", {"count": 2**60, "motor.load": 1.5, "motor.on": 1})]
+    assert found.rejects == [(1, "bad_time")]
+    assert "'spectrum'" in found.notes
+
+
+@pytest.mark.parametrize("lines", [[b"a\n1\n", b"2\n"], [b'{"a":1}\n', b'{"a":2}\n']])
+def test_a_pipe_is_read_as_it_arrives(monkeypatch, lines):
+    out, into = os.pipe()
+    with open(out) as stdin, open(into, "wb", buffering=0) as pipe:
+        os.set_blocking(out, False)  # so that reading ahead fails the test, and does not hang it
+        monkeypatch.setattr(sys, "stdin", stdin)
+        pipe.write(lines[0])
+        with open_table("-", InputSettings()) as table:
+            chunks = iter(table)
+            assert next(chunks).batch.values.tolist() == [[1]]
+            pipe.write(lines[1])
+            assert next(chunks).batch.time.tolist() == [SECOND]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_damaged_files_give_rows_or_a_clear_error(read, name):
+    rng = random.Random(0)
+    content = FILES[name]([Row("p", int(T) + n, {"a": n + 0.5, "b": n / 4}) for n in range(12)])
+    for _ in range(40):
+        at = rng.randrange(len(content))
+        junk = rng.choice([b"", b'"', b"\n", b",", b";", b"\t", b"\0", b"\xff", b"{", b"9" * 30])
+        try:
+            found = read(
+                content[:at] + junk + content[at + rng.choice([0, 1, 9]) :], key=["machine"]
+            )
+        except UserError:
+            continue
+        offsets = [row[0] for row in found.rows] + [position for position, _ in found.rejects]
+        assert np.array_equal(sorted(offsets), np.arange(len(offsets)))
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+x", "-x", "@SUM(A1)", "\t=1", " =1"])
+def test_a_formula_is_kept_as_text(text):
+    assert safe_cell(text) == f"'{text}"
+    assert safe_cell(f"pump{text}") == f"pump{text}"
