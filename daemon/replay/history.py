@@ -1,0 +1,66 @@
+"""The file, or the pair of files, that a replay reads."""
+
+import glob
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from oddwatch.connectors.batch import Batch
+from oddwatch.connectors.codecs.rows import Chunk
+from oddwatch.connectors.files.reader import open_table
+from oddwatch.connectors.files.time_order import in_time_order
+
+if TYPE_CHECKING:
+    from oddwatch.daemon.commands.replay import Settings
+
+
+class History:
+    def __init__(self, settings: "Settings", stack: ExitStack) -> None:
+        paths = settings.inputs
+        names = ["stdin" if str(path) == "-" else path.name for path in paths]
+        self.feeds = tuple(names if len(set(names)) == len(names) else map(str, paths))
+        # The labels are the first file's. A copy of them in the second must not be watched.
+        ignore = [*settings.ignore, *([glob.escape(settings.label)] if settings.label else [])]
+        each = (settings, settings.model_copy(update={"label": None, "ignore": ignore}))
+        self.tables = [
+            stack.enter_context(open_table(path, own, paired=len(paths) == 2))
+            for path, own in zip(paths, each, strict=False)
+        ]
+        self.settings = max((table.settings for table in self.tables), key=lambda s: s.assembles)
+        """For the pipeline: with what the files showed of themselves."""
+        self._given = 0
+
+    @property
+    def rows(self) -> int:
+        return sum(table.rows for table in self.tables)
+
+    @property
+    def progress(self) -> float | None:
+        """The share that has been given out, or None for a pipe."""
+        read = [table.progress for table in self.tables if table.progress is not None]
+        return min(read) * self._given / max(1, self.rows) if read else None
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"{name}: {note}" if len(self.tables) == 2 else note
+            for name, table in zip(self.feeds, self.tables, strict=True)
+            for note in table.notes
+        ]
+
+    def batches(self, on_read: Callable[[int, Chunk], None]) -> Iterator[Batch]:
+        """One file in its own order; a pair in time order, whatever order each is in."""
+        chunks = chain.from_iterable(self._read(feed, on_read) for feed in range(len(self.tables)))
+        for chunk in in_time_order(chunks) if len(self.tables) == 2 else chunks:
+            self._given += len(chunk.batch) + len(chunk.rejects)
+            yield chunk.batch
+
+    def _read(self, feed: int, on_read: Callable[[int, Chunk], None]) -> Iterator[Chunk]:
+        for chunk in self.tables[feed]:
+            on_read(feed, chunk)
+            batch = replace(chunk.batch, feed=np.full(len(chunk.batch), feed, np.int8))
+            yield Chunk(batch, None, chunk.rejects)

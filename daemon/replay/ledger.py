@@ -1,0 +1,139 @@
+"""Gives each row of the input file its score, in the file's order."""
+
+from collections.abc import Callable, Sequence
+from typing import IO, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oddwatch.connectors.batch import Batch
+from oddwatch.connectors.codecs.rows import Chunk
+from oddwatch.daemon.pipeline import Outcome
+from oddwatch.daemon.replay.names import Names
+
+ROW = np.dtype(
+    [("time", "i8"), ("key", "i4"), ("score", "f4"), ("read", "?"), ("alert", "?"), ("label", "?")]
+)
+"""`read` is false for a row that gave no record."""
+
+_BLOCK_ROWS = 1 << 17
+
+Rows = NDArray[np.void]
+Sink = Callable[[Rows], None]
+
+
+class Ledger(Protocol):
+    def enter(self, chunk: Chunk) -> None:
+        """Note rows of the first file as they are read."""
+
+    def settle(self, batch: Batch | None, outcome: Outcome) -> None:
+        """Note what went into the pipeline, if anything did, and what came out."""
+
+    def finish(self, rows: int) -> None:
+        """Give out whatever is left of a file of so many rows."""
+
+
+class PromptLedger:
+    """For a pipeline without stages, which scores each chunk at once."""
+
+    def __init__(self, keys: Names[str], sinks: Sequence[Sink]) -> None:
+        self._keys, self._sinks = keys, sinks
+        self._first, self._rows = 0, _blank(0)
+
+    def enter(self, chunk: Chunk) -> None:
+        self._rows = _blank(max(0, _end(chunk) - self._first))
+        self._rows[chunk.batch.offset - self._first] = _entries(chunk, self._keys)
+
+    def settle(self, batch: Batch | None, outcome: Outcome) -> None:
+        rows = outcome.batch.offset - self._first
+        self._rows["score"][rows], self._rows["alert"][rows] = outcome.score, outcome.alert
+        self.finish(self._first + len(self._rows))
+
+    def finish(self, rows: int) -> None:
+        for sink in self._sinks:
+            sink(self._rows if len(self._rows) else _blank(max(0, rows - self._first)))
+        self._first, self._rows = rows, _blank(0)
+
+
+class SpooledLedger:
+    """For a pipeline with stages, which may hold any row until the end. So rows wait on disk.
+
+    `step` is that of `Assemble`, if it is there. Each reading then takes the score of the row that
+    it went into, which for a late one is the next row of its key.
+    """
+
+    def __init__(
+        self, keys: Names[str], sinks: Sequence[Sink], spool: IO[bytes], step: int | None
+    ) -> None:
+        self._keys, self._sinks, self._spool, self._step = keys, sinks, spool, step
+        self._length = 0
+        self._places, self._offsets = np.zeros(0, complex), np.zeros(0, np.int64)
+
+    def enter(self, chunk: Chunk) -> None:
+        if len(chunk.batch):
+            self._table(_end(chunk))[chunk.batch.offset] = _entries(chunk, self._keys)
+
+    def settle(self, batch: Batch | None, outcome: Outcome) -> None:
+        source = np.flatnonzero(outcome.batch.feed == 0)
+        offsets = outcome.batch.offset[source]
+        if self._step:
+            if batch is not None:
+                self._await(batch, [row for row, _ in outcome.refused])
+            offsets, found = self._claim(self._place(outcome.batch)[source])
+            source = source[found]
+        if len(offsets):
+            table = self._table(0)
+            table["score"][offsets] = outcome.score[source]
+            table["alert"][offsets] = outcome.alert[source]
+
+    def finish(self, rows: int) -> None:
+        for start in range(0, max(rows, self._length), _BLOCK_ROWS):
+            block = np.array(self._table(rows)[start : start + _BLOCK_ROWS])
+            for sink in self._sinks:
+                sink(block)
+
+    def _table(self, rows: int) -> Rows:
+        """At least so many rows. Mapped afresh each time, so that the pages do not pile up."""
+        self._spool.seek(0, 2)
+        for start in range(self._length, rows, _BLOCK_ROWS):
+            self._spool.write(_blank(min(_BLOCK_ROWS, rows - start)).tobytes())
+        self._spool.flush()
+        self._length = max(self._length, rows)
+        return np.memmap(self._spool, ROW, "r+")
+
+    def _place(self, batch: Batch) -> NDArray[np.complex128]:
+        """Key and step in one number: complex numbers sort by one part, then by the other."""
+        return self._keys.number(batch.keys)[batch.key] + 1j * (batch.time // self._step)
+
+    def _await(self, batch: Batch, refused: list[int]) -> None:
+        waits = batch.feed == 0
+        waits[refused] = False
+        self._places = np.concatenate([self._places, self._place(batch)[waits]])
+        self._offsets = np.concatenate([self._offsets, batch.offset[waits]])
+
+    def _claim(self, places: NDArray[np.complex128]) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+        """The offsets of the waiting readings that these rows settle, and the row of each."""
+        order = np.argsort(places)
+        after = np.searchsorted(places[order], self._places)
+        settled = np.append(places[order].real, -1)[after] == self._places.real
+        offsets = self._offsets[settled]
+        self._places, self._offsets = self._places[~settled], self._offsets[~settled]
+        return offsets, order[after[settled]]
+
+
+def _blank(count: int) -> Rows:
+    rows = np.zeros(count, ROW)
+    rows["score"] = np.nan
+    return rows
+
+
+def _end(chunk: Chunk) -> int:
+    last = int(chunk.batch.offset.max(initial=-1))
+    return 1 + max([last, *(reject.position for reject in chunk.rejects)])
+
+
+def _entries(chunk: Chunk, keys: Names[str]) -> Rows:
+    batch, rows = chunk.batch, _blank(len(chunk.batch))
+    rows["key"], rows["time"], rows["read"] = keys.number(batch.keys)[batch.key], batch.time, True
+    rows["label"] = False if chunk.labels is None else chunk.labels
+    return rows
