@@ -8,6 +8,18 @@ from oddwatch.daemon.alerts import Alert
 _SEVERITY_STYLES = {"info": "cyan", "warning": "yellow", "critical": "bold red"}
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Leave it to the command line, as for any other output."""
+        self.quiet = True
+        raise BrokenPipeError
+
+
+def make_console(stderr: bool = False) -> Console:
+    """A console that prints strings as they are."""
+    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
 def printable(text: str) -> str:
     """The text on one line, with control codes spelled out so that the terminal obeys none."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
@@ -16,6 +28,11 @@ def printable(text: str) -> str:
 def plain(text: str, style: str = "") -> Text:
     """Users' text for rich, which would read markup in a bare string."""
     return Text(printable(text), style)
+
+
+def sentence(alert: Alert) -> str:
+    """The summary, for where the key is shown already."""
+    return alert.summary.removeprefix(f"{alert.key}: ")
 
 
 def print_alert(console: Console, alert: Alert) -> None:
@@ -28,6 +45,6 @@ def print_alert(console: Console, alert: Alert) -> None:
         plain(f"{'' if resolved else alert.severity:8}", style),
         plain(f"{alert.kind:8}", style),
         plain(alert.key, "bold"),
-        plain(alert.summary + (" (backlog)" if alert.backlog else ""), "dim" if resolved else ""),
+        plain(sentence(alert) + (" (backlog)" if alert.backlog else ""), "dim" if resolved else ""),
     )
     console.print(Text(" ").join(words), soft_wrap=True)

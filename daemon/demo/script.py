@@ -1,0 +1,69 @@
+"""What goes wrong in the demo, and whether it was caught."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from rich.console import Console
+from rich.table import Table
+
+from oddwatch.daemon.alerts import Alert
+from oddwatch.daemon.incidents import micros
+from oddwatch.daemon.settings import format_duration
+from oddwatch.daemon.simulator import Fault, Fleet
+from oddwatch.daemon.terminal import plain
+
+HEALTHY_STEPS, STEPS = 1200, 2700
+PAIRED_PUMPS = 4
+
+PUMP_FAULTS = (
+    Fault("step", key=3, start=1300, length=500, channel=5, size=8),
+    Fault("spike", key=0, start=1480, length=2, channel=1, size=12),
+    Fault("silence", key=5, start=1600, length=900),
+    Fault("decoupling", key=1, start=1850, length=400, channel=0),
+    Fault("stuck", key=4, start=2100, length=400, channel=4),
+)
+PAIR_FAULTS = (Fault("crossed", key=1, start=2250, length=300),)
+
+
+def describe(fleet: Fleet, fault: Fault) -> str:
+    keys = " and ".join(fleet.keys[key] for key in fault.keys)
+    channel = fleet.channels[fault.channel]
+    what = {
+        "step": f"{channel} shifts and stays there",
+        "spike": f"{channel} spikes",
+        "decoupling": f"{channel} stays in range but parts from the rest",
+        "stuck": f"{channel} freezes",
+        "silence": "stops reporting",
+        "crossed": "their second feeds are cross-wired",
+    }
+    return f"{keys}: {what[fault.kind]}"
+
+
+def print_scorecard(console: Console, fleets: Sequence[Fleet], alerts: Sequence[Alert]) -> None:
+    """A fault is caught if each of its keys opened an incident while it lasted, or just after."""
+    opened = [alert for alert in alerts if alert.status == "open"]
+    table = Table("Injected fault", "Result", "As", "After", box=None, pad_edge=False)
+    explained, caught = set(), 0
+    for fleet in fleets:
+        for fault in fleet.faults:
+            start, end = fleet.time_of(fault.start), fleet.time_of(fault.start + fault.length + 30)
+            keys = {fleet.keys[key] for key in fault.keys}
+            found = [a for a in opened if a.key in keys and start <= micros(a.time) <= end]
+            explained |= {alert.incident for alert in found}
+            if {alert.key for alert in found} != keys:
+                table.add_row(describe(fleet, fault), plain("missed", "red"))
+                continue
+            caught += 1
+            delay = timedelta(microseconds=min(micros(alert.time) for alert in found) - start)
+            kinds = ", ".join(dict.fromkeys(alert.kind for alert in found))
+            result = plain("caught", "green")
+            table.add_row(describe(fleet, fault), result, kinds, format_duration(delay))
+    false_alarms = sum(alert.incident not in explained for alert in opened)
+    missed = table.row_count - caught
+    console.print()
+    console.print(table)
+    console.print(
+        f"\nCaught {caught} of {table.row_count} faults and missed {missed}. "
+        f"False alarms: {false_alarms}.",
+        style="bold",
+    )

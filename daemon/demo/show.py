@@ -1,0 +1,141 @@
+"""The demo: two detectors, one of them on a pair of feeds, kept in step with a fast fleet."""
+
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from oddwatch.connectors.batch import SECOND
+from oddwatch.connectors.errors import UserError
+from oddwatch.connectors.log import Log
+from oddwatch.daemon.alerts import Alert
+from oddwatch.daemon.demo import script
+from oddwatch.daemon.health import serve
+from oddwatch.daemon.live import topics
+from oddwatch.daemon.live.encoding import to_records
+from oddwatch.daemon.live.runner import Runner
+from oddwatch.daemon.live.settings import RunnerSettings
+from oddwatch.daemon.simulator import Fleet
+from oddwatch.daemon.terminal import plain, print_alert
+
+if TYPE_CHECKING:
+    from oddwatch.daemon.commands.demo import Settings
+
+STRIDE = 15  # simulated seconds for each turn of the detectors, which takes about 0.2 s
+PATIENCE = 60.0  # seconds to wait for a detector that reads nothing
+
+
+class _Plant:
+    """A fleet, its topics, and the detector that watches them."""
+
+    def __init__(
+        self, log: Log, fleet: Fleet, feeds: list[str], on_commit: Callable[[list[Alert]], None]
+    ) -> None:
+        self.fleet, self._feeds, self._sent = fleet, feeds, 0
+        for topic in feeds:
+            topics.create(log, topic, 1)
+        names = dict(zip(("topic", "pair_topic"), feeds, strict=False))
+        self.runner = Runner(
+            log,
+            RunnerSettings.model_validate(names | {"rekey": "never"}),
+            clock=lambda: fleet.time_of(fleet.step) / SECOND,
+            on_commit=on_commit,
+        )
+        self._writer = log.writer()
+        self.runner.step()  # so that the first records are not taken for a backlog
+
+    def advance(self, steps: int) -> None:
+        """Send so many steps, and wait until the detector has read them."""
+        batch = self.fleet.next(steps)
+        self._writer.send(to_records(batch, self._feeds))
+        self._sent += len(batch)
+        while (read := self.read) < self._sent:
+            waited = 0.0
+            while self.read == read:
+                if waited > PATIENCE:
+                    raise UserError(f"nothing came back from {self._feeds[0]}: is Kafka up?")
+                started = time.monotonic()
+                self.runner.step()
+                waited += time.monotonic() - started
+
+    @property
+    def read(self) -> int:
+        return sum(status.records for status in self.runner.pipeline.status())
+
+    def close(self) -> None:
+        """Commit what is left."""
+        self._writer.close()
+        self.runner.stop()
+        self.runner.run()
+
+
+def show(log: Log, settings: "Settings", console: Console) -> None:
+    start = (int(time.time()) - script.STEPS) * SECOND  # so that no record is from the future
+    pumps = Fleet(settings.pumps, seed=settings.seed, faults=script.PUMP_FAULTS, start=start)
+    boosters = Fleet(
+        script.PAIRED_PUMPS,
+        seed=settings.seed + 1,
+        faults=script.PAIR_FAULTS,
+        paired=True,
+        start=start,
+        name="booster",
+    )
+    alerts: list[Alert] = []
+
+    def on_commit(committed: list[Alert]) -> None:
+        alerts.extend(committed)
+        for alert in committed:
+            print_alert(console, alert)
+
+    prefix = f"demo-{secrets.token_hex(3)}"
+    feeds = {pumps: [f"{prefix}.pumps"], boosters: [f"{prefix}.process", f"{prefix}.condition"]}
+    with ExitStack() as stack:
+        plants = [
+            stack.enter_context(closing(_Plant(log, fleet, names, on_commit)))
+            for fleet, names in feeds.items()
+        ]
+        console.print(
+            f"{len(pumps.keys)} simulated pumps with {len(pumps.channels)} channels each, and "
+            f"{len(boosters.keys)} boosters that report on two feeds. Time runs fast, and the "
+            "detectors have default settings and no labels."
+        )
+        console.print(f"Metrics: {_serve(settings, plants[0].runner, stack)}\n", soft_wrap=True)
+        _perform(plants, console)
+    script.print_scorecard(console, list(feeds), alerts)
+    if settings.bootstrap:
+        console.print(
+            f"The topics with {prefix} in their names are left for you to read or delete."
+        )
+    console.print(
+        "Now try your own history: oddwatch replay FILE --key COLUMN --report report.html"
+    )
+
+
+def _serve(settings: "Settings", runner: Runner, stack: ExitStack) -> str:
+    """The address. A port that is taken is no reason to miss the demo."""
+    try:
+        port = stack.enter_context(serve(settings, runner.health, runner.metrics.registry))
+    except UserError as error:
+        return f"not served: {error}"
+    return f"http://{settings.metrics_host}:{port}/metrics"
+
+
+def _perform(plants: list[_Plant], console: Console) -> None:
+    healthy = f"Learning from {script.HEALTHY_STEPS // 60} healthy minutes"
+    with console.status(f"{healthy} (the first run also compiles code)") as status:
+        for plant in plants:
+            plant.advance(script.HEALTHY_STEPS)
+        for step in range(script.HEALTHY_STEPS, script.STEPS, STRIDE):
+            for plant in plants:
+                for fault in plant.fleet.faults:
+                    if step <= fault.start < step + STRIDE:
+                        console.print(plain(f">> {script.describe(plant.fleet, fault)}", "magenta"))
+                plant.advance(STRIDE)
+            incidents = sum(len(plant.runner.pipeline.open_incidents()) for plant in plants)
+            status.update(
+                f"Minute {step // 60} of {script.STEPS // 60}: "
+                f"{sum(plant.read for plant in plants):,} records, {incidents} open"
+            )
