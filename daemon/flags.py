@@ -65,10 +65,10 @@ def _parser(name: str, command: ModuleType) -> _Parser:
     parser.usage = " ".join([*usage, "[options]"])
 
     # Each model that the command inherits from is one section of the help.
-    for model in command.Settings.__mro__:
+    for model in reversed(command.Settings.__mro__):
         if not issubclass(model, BaseModel) or model is BaseModel:
             continue
-        title = (model.__doc__ or model.__name__).strip().splitlines()[0].rstrip(".")
+        title = (model.__doc__ or model.__name__).strip().split(".")[0]
         group = parser if model is command.Settings else parser.add_argument_group(title)
         for attribute in vars(model).get("__annotations__", {}):
             field_ = model.model_fields.get(attribute)

@@ -148,16 +148,18 @@ def _shaped(entry: Given, field: FieldInfo) -> Any:
     try:
         if plain_type(field.annotation) is timedelta:
             return parse_duration(entry.value)
-        return _several(entry.value, kind) if (kind := container(field)) else entry.value
+        return _several(entry, kind) if (kind := container(field)) else entry.value
     except ValueError as error:
         raise UserError(f"{entry.origin}: {error}") from None
 
 
-def _several(value: Any, kind: type) -> Any:
-    if isinstance(value, str):
-        if value.startswith(("[", "{")):
-            return json.loads(value)
-        value = [part.strip() for part in value.split(",")]
+def _several(entry: Given, kind: type) -> Any:
+    value = entry.value
+    if isinstance(value, str) and not entry.origin.startswith(PREFIX):
+        value = [value]
+    elif isinstance(value, str):  # a variable has no other way to hold several
+        is_json = value.startswith(("[", "{"))
+        value = json.loads(value) if is_json else [part.strip() for part in value.split(",")]
     if kind is dict and isinstance(value, list):
         if not all("=" in str(pair) for pair in value):
             raise ValueError("should be NAME=VALUE")
