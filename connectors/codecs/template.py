@@ -4,6 +4,7 @@ A template accepts only messages of exactly its shape, and turns them into colum
 code run per message. What the columns mean is left to the code that reads any other message.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
@@ -64,13 +65,13 @@ class Template:
         self._shape = shape
         self._decode = msgspec.json.Decoder(_type(shape)).decode
         # With two items in the list, two records show that it is split rather than flattened.
-        leaves: list[bool] = []
-        found = list(records(_skeleton(shape, leaves), path))
-        self._fields, self._labels = found[0]
-        kept = {leaf for leaf in self._fields.values() if isinstance(leaf, Leaf)}
-        lists = repr(shape).count("('list', ")
-        if lists > 1 or len(found) != 1 + lists or found[0] != found[-1] or len(kept) < len(leaves):
+        met = Counter[str]()
+        found = list(records(_skeleton(shape, met), path))
+        if met["list"] > 1 or len(found) != 1 + met["list"] or found[0] != found[-1]:
             raise ValueError("its records do not line up as columns")
+        self._fields, self._labels = found[0]
+        if sum(isinstance(leaf, Leaf) for leaf in self._fields.values()) < met["leaf"]:
+            raise ValueError("two fields have one path")
 
     @staticmethod
     def like(message: bytes, path: str | None) -> "Template | None":
@@ -110,7 +111,7 @@ class Template:
 
 
 @lru_cache(maxsize=128)
-def _compile(shape: Shape, path: str | None) -> Template | None:
+def _compile(shape: Shape, path: str | None) -> Template:
     return Template(shape, path)
 
 
@@ -158,19 +159,19 @@ def _type(shape: Shape) -> Any:
     return int | float | str | bool | None
 
 
-def _skeleton(shape: Shape, leaves: list[bool]) -> Any:
+def _skeleton(shape: Shape, met: Counter[str]) -> Any:
     """A document of this shape, its leaves numbered in the order that `_gather` meets them."""
+    met[shape[0]] += 1
     match shape:
         case ("object", names, children):
-            return {name: _skeleton(c, leaves) for name, c in zip(names, children, strict=True)}
+            return {name: _skeleton(c, met) for name, c in zip(names, children, strict=True)}
         case ("tuple", children):
-            return [_skeleton(child, leaves) for child in children]
+            return [_skeleton(child, met) for child in children]
         case ("list", item):
-            return [_skeleton(item, leaves)] * 2
+            return [_skeleton(item, met)] * 2
         case ("fixed", spelled):
             return parse_json(spelled)
-    leaves.append(True)
-    return Leaf(len(leaves) - 1)
+    return Leaf(met["leaf"] - 1)
 
 
 def _gather(shape: Shape, nodes: list[Any], columns: _Columns, in_list: bool) -> None:

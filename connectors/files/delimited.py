@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, zip_longest
-from statistics import mode
+from statistics import multimode
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +41,9 @@ def sheets(blocks: Iterator[str], name: str, notes: list[str]) -> Iterator[Sheet
         if header or len(lines) == HEAD_LINES or len(head) > 4 * MAX_RECORD_BYTES:
             break
     if header is None:
-        raise UserError(f"{name} has no rows of numbers: it must be CSV, JSON Lines or Parquet.")
+        raise UserError(
+            f"{name} has no rows of numbers under a header; is it CSV, JSON Lines or Parquet?"
+        )
     if len(header.names) > MAX_FIELDS:
         raise UserError(f"{name} has {len(header.names):,} columns; the limit is {MAX_FIELDS:,}.")
     if not any(header.names):
@@ -73,8 +75,9 @@ def _header(separator: str, rows: list[list[str]]) -> Header | None:
     ]
     if not data or 2 * len(data) < sum(map(bool, filled[data[0] :])):
         return None
-    later = data[len(data) // 2 :]
-    width = mode(max(n for n, cell in enumerate(rows[line], 1) if cell.strip()) for line in later)
+    ends = {n: max(i for i, cell in enumerate(rows[n], 1) if cell.strip()) for n in data}
+    width = max(multimode(ends[line] for line in data[len(data) // 2 :]))
+    typical = next(line for line in data[len(data) // 2 :] if ends[line] == width)
     names = [
         line
         for line, cells in enumerate(filled)
@@ -83,8 +86,9 @@ def _header(separator: str, rows: list[list[str]]) -> Header | None:
         and len(cells) >= max(width - 1, min(width, 2))
     ]
     # The header names the time, or else opens the first run of names that has data below it.
-    line = next((line for line in names if _names_time(filled[line])), None)
-    if line is None and names and names[0] < later[0]:
+    timed = (n for n in range(typical) if _names_time(filled[n]) and len(filled[n]) > 1)
+    line = max(timed, key=lambda line: len(filled[line]), default=None)
+    if line is None and names and names[0] < typical:
         below = next(line for line in data if line > names[0])
         line = max(line for line in names if line < below)
         while line - 1 in names and len(filled[line - 1]) >= len(filled[line]):

@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from oddwatch.connectors.codecs.cells import Coded, Column, number, text
 from oddwatch.connectors.codecs.limits import quote
-from oddwatch.connectors.codecs.roles import VALUE_NAMES, Casting, find, matcher
+from oddwatch.connectors.codecs.roles import Casting, find, matcher
 from oddwatch.connectors.codecs.times import BAD_TIME, NUMERIC_DATE, TimeReader, date_order
 from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.input_settings import InputSettings
 
 SAMPLE = 50
-TAG_NAMES = ("tag", "tagname", "tag_name", "tag name", "tagid", "tag_id", "variable")
+TAG_NAMES: tuple[str, ...] = ("tag", "tagname", "tag_name", "tag name", "tagid", "tag_id")
+TAG_NAMES += ("variable", "metric", "signal", "channel", "parameter")
 TIME_LIKE = re.compile(r"(?:time|timestamp|date.?time)\s*[(\[_]\W*(?:utc|[mun]?s|sec)\W*", re.I)
 SPREADSHEET_DAYS = (30_000, 60_000)  # the years 1982 to 2064
 
@@ -30,11 +31,9 @@ def survey(
     """The settings that the user left open and the file decides."""
     found: dict[str, Any] = {}
     names = list(columns)
-    if settings.tag is None and find(names, VALUE_NAMES) and (tag := find(names, TAG_NAMES)):
-        taken = Casting(settings).roles(names).named.values()
-        if tag not in taken and not matcher(settings.ignore)(tag):
-            found["tag"] = tag
-            notes.append(f"Read as one tag a row, named by {quote(tag)}.")
+    if settings.tag is None and (tag := _tag_column(columns, settings)):
+        found["tag"] = tag
+        notes.append(f"Read as one tag a row, named by {quote(tag)}, and gathered by --step.")
     roles = Casting(settings.model_copy(update=found)).roles(names)
     time = roles.named.get("time")
     if time is None:
@@ -70,6 +69,9 @@ def check_names(names: Sequence[str], settings: InputSettings, paired: bool) -> 
     patterns = [(flag, name) for flag in ("ignore", "channel") for name in getattr(settings, flag)]
     missing = [(flag, name) for flag, name in named if find(names, [name]) is None]
     missing += [(flag, name) for flag, name in patterns if not any(map(matcher([name]), names))]
+    exact = {name.lower() for name in settings.ignore}
+    if swept := [n for n in filter(matcher(settings.ignore), names) if n.lower() not in exact]:
+        notes.append(f"--ignore leaves out {len(swept)} column(s), from {quote(swept[0])}.")
     for flag, name in missing:
         if flag in in_tags:
             continue
@@ -81,6 +83,19 @@ def check_names(names: Sequence[str], settings: InputSettings, paired: bool) -> 
         else:
             raise UserError(f"{problem}; there are {', '.join(map(quote, names[:12]))}.")
     return notes
+
+
+def _tag_column(columns: Mapping[str, Column], settings: InputSettings) -> str | None:
+    """In the long form the only numbers to watch are the values, and a free column names them."""
+    names = list(columns)
+    tag = find(names, TAG_NAMES)
+    plain = Casting(settings).roles(names)
+    if tag is None or tag in plain.named.values() or matcher(settings.ignore)(tag):
+        return None
+    used = Casting(settings.model_copy(update={"tag": tag})).roles(names).named
+    others = (_sample(columns[name]) for name in plain.channels if name not in used.values())
+    measured = any(number(cell) is not None for cells in others for cell in cells)
+    return tag if "value" in used and not measured else None
 
 
 def _sample(column: Column) -> list[Any]:

@@ -16,7 +16,7 @@ from oddwatch.connectors.input_settings import MESSAGE_KEY
 from oddwatch.daemon.inspection.sample import Sample, Sampler
 
 MACHINE = re.compile(r"machine|device|asset|equipment|pump|sensor|station|(?:^|\.)key$", re.I)
-MAYBE_TAG = ("displayname", "nodeid", "id", "name", "topic", "metric", "signal")
+MAYBE_TAG = ("displayname", "nodeid", "id", "name", "topic")
 LABEL = re.compile(r"label|(?:is_?)?(?:anomaly|fault|outlier)|changepoint", re.I)
 FIRST_ITEM = re.compile(r"(.+?)\.0\.(.+)")
 STEPS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 300, 600, 900, 3600)  # seconds

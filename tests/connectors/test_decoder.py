@@ -233,6 +233,7 @@ PAST_A_LIMIT = {
     "too_many_fields": {f"c{n}": n for n in range(MAX_FIELDS + 1)},
     "name_too_long": {"c" * (MAX_NAME + 1): 1},
     "empty": None,
+    "empty: the message": b"[%s]" % (b" " * 50),
     "malformed": b"\xff\xfe",
     "malformed: a record must be an object": b"42",
     "no_channels": {"note": "hi"},
@@ -361,3 +362,12 @@ def test_no_bytes_crash_the_decoder_or_change_a_neighbour(name, seed, registry):
     assert rows(batch) == expected
     assert rejects == expected_rejects
     assert (batch.partition == batch.offset % 3).all()
+
+
+@pytest.mark.parametrize("name", [name for name in SHAPES if name != "Avro"])
+def test_a_crowd_of_one_damaged_message_reads_as_it_does_alone(name):
+    rng = random.Random(1)
+    key, payload = next(SHAPES[name].write(sample(rng)[:3]))
+    for _ in range(25):
+        found, rejects = decode(damage(rng, payload), key, **SHAPES[name].settings)
+        assert found or rejects

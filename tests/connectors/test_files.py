@@ -53,7 +53,7 @@ def read(tmp_path):
         "\ufeffTIME;a;b\r\n13.03.2024 10:00:00;1.234,5;-2\r\n13.03.2024 10:00:01;3;4\r\n",
         "sep=;\ntime;a;b;\n13/03/2024 10:00;1\u00a0234,5;\u22122;\n;;;\n13/03/2024 10:00:01;3;4;\n",
         'time, a, b\r"Mar 13, 2024 10:00 AM", "1,234.5", (2)\r\r2024-03-13T11:00:01+01:00, 3, 4\r',
-        "Pump 7, hall 2\nExported,2024-04-01\n\nZeit,a,b\n"
+        "Pump 7, hall 2\nExported 2024-04-01\n\nZeit,a,b\n"
         "3/13/24 10:00,1234.5,-2\n3/13/24 10:00:01,3,4",
         "Date\tTime\ta\tb\n2024-03-13\t10:00:00\t1234,5\t-2\n2024-03-13\t10:00:01\t3\t4\n",
         ",ts,b,a\n0,1710324000000,-2,1234.5\n1,1710324001000,4,3\n",
@@ -86,6 +86,10 @@ def test_bad_cells_are_missing_and_every_change_to_a_column_is_noted(read):
         ("flow\n1,5\n2\n", [{"flow": 1.5}, {"flow": 2}]),
         ("1,2\n3,4\n", [{"column1": 1, "column2": 2}, {"column1": 3, "column2": 4}]),
         ("0,1\n0.5,4\n", [{"0": 0.5, "1": 4}]),
+        (
+            "Pump,7\nPeriod,1\na,b,c\nm,s,m\n1,2,3\n",
+            [dict.fromkeys("abc"), {"a": 1, "b": 2, "c": 3}],
+        ),
         ("time,101,102\n1,2,3\n", [{"101": 2, "102": 3}]),
     ],
 )
@@ -153,6 +157,10 @@ def test_the_long_form_is_recognised_and_put_in_time_order(read):
         (2, {"a": 3}),
     ]
     assert found.rejects == [(1, "bad_quality")]
+
+
+def test_a_wide_table_with_a_tag_column_is_not_the_long_form(read):
+    assert read("tag,value,flow\nP-101,1,2\n").values == [{"flow": 2, "value": 1}]
 
 
 def test_parquet_types(read):
