@@ -1,6 +1,7 @@
 """`Log` on kafka-python 3."""
 
 import json
+import logging
 import threading
 import time
 from collections import defaultdict
@@ -64,6 +65,16 @@ _REFUSALS = (
 )
 
 
+class _LastComplaint(logging.Handler):
+    """The client logs every retry, and is the only one to know why a connection failed."""
+
+    text = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name.startswith("kafka.net.connection") and record.levelno >= logging.ERROR:
+            self.text = record.getMessage().rpartition(">: ")[2]
+
+
 @contextmanager
 def _trying(action: str) -> Iterator[None]:
     try:
@@ -114,7 +125,12 @@ def _translate(properties: Mapping[str, Any]) -> dict[str, Any]:
 class PythonLog:
     def __init__(self, properties: Mapping[str, str]) -> None:
         self._config = _translate(properties)
-        self._admin = self._client(KafkaAdminClient, {"reconnect.backoff.max.ms": 1000})
+        logger, complaint = logging.getLogger("kafka"), _LastComplaint()
+        logger.handlers, logger.propagate = [complaint], False
+        try:
+            self._admin = self._client(KafkaAdminClient, {"reconnect.backoff.max.ms": 1000})
+        except LogError as error:
+            raise LogError(complaint.text or str(error)) from error
 
     def _client(self, kind: Any, ours: Mapping[str, Any]) -> Any:
         limit = {"bootstrap_timeout_ms": REQUEST_SECONDS * 1000, "metrics_enabled": False}

@@ -10,5 +10,5 @@ class Settings(ControlSettings):
 
 
 def main(settings: Settings) -> int:
-    print(f"Sent accept, which matches {send(settings, 'accept')}.")
+    print(f"Sent accept. Keys: {send(settings, 'accept')}")
     return 0

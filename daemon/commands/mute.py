@@ -19,5 +19,5 @@ def main(settings: Settings) -> int:
     start = datetime.now(UTC)
     end = start + settings.length
     matched = send(settings, "mute", *(round(each.timestamp() * 1e6) for each in (start, end)))
-    print(f"Sent mute until {end:%Y-%m-%d %H:%M:%S} UTC, which matches {matched}.")
+    print(f"Sent mute until {end:%Y-%m-%d %H:%M:%S} UTC. Keys: {matched}")
     return 0

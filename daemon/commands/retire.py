@@ -13,5 +13,5 @@ class Settings(ControlSettings):
 
 def main(settings: Settings) -> int:
     matched = send(settings, "retire", most=None if settings.yes else len(settings.keys))
-    print(f"Sent retire, which matches {matched}.")
+    print(f"Sent retire. Keys: {matched}")
     return 0

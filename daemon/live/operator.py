@@ -45,5 +45,5 @@ def send(
         with closing(log.writer()) as writer:
             writer.send(Record(topic, None, msgspec.json.encode(each), 0) for each in controls)
     if not found:
-        return printable(f"no key known so far{suggest(settings.keys[0], known)}")
-    return printable(", ".join(found)) if len(found) <= 5 else f"{len(found):,} keys"
+        return printable(f"none known so far{suggest(settings.keys[0], known)}")
+    return printable(", ".join(found)) if len(found) <= 5 else f"{len(found):,}"

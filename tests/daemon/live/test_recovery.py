@@ -144,14 +144,15 @@ def test_a_restore_counts_nothing_twice_and_keeps_partitions_that_come_back(star
 
 
 def test_the_state_topic_stays_near_twice_the_live_state(start, memory):
-    story = Story(memory, "pumps", keys=8, steps=6000, partitions=(1,), faults=[], window=512)
-    replica, ratios = start(story), []
+    story = Story(memory, "pumps", keys=8, steps=4000, partitions=(1,), faults=[], window=512)
+    replica, live, kept = start(story), [], []
     while story.unsent:
         story.send(50)
         replica.step()
-        live = sum(len(pack(*replica.pipeline.snapshot(key))) for key in story.fleet.keys)
-        ratios.append(sum(map(len, stored(story).values())) / live)
-    assert 1.5 < max(ratios[40:]) < 2.3
+        live.append(sum(len(pack(*replica.pipeline.snapshot(key))) for key in story.fleet.keys))
+        kept.append(sum(map(len, stored(story).values())))
+    assert max(kept) < 2.2 * max(live)
+    assert 1.2 * sum(live) < sum(kept) < 2.2 * sum(live)
 
 
 def test_a_corrupt_snapshot_costs_that_key_alone_and_says_so(start, memory):

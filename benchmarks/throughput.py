@@ -1,0 +1,145 @@
+"""The daemon on real Kafka, in records per CPU-second, beside its peers in the same run.
+
+    python -m benchmarks.throughput [CASE ...] [--scale X] [--bootstrap HOST:PORT]
+
+The records are simulated, as flat JSON. Retraining and transactions are on, and all of a process's
+threads and children are counted; the broker is not. "Cold" is a key's first 8,192 records, and
+"warm" the next 8,192. A case varies one thing from `base`, which is 200 keys of 8 channels.
+"""
+
+import argparse
+import subprocess
+import sys
+import venv
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import throughput_service
+from benchmarks.throughput_load import FULL, Load, cpu_seconds
+from oddwatch.connectors.kafka.connect import connect
+from oddwatch.connectors.kafka.settings import KafkaSettings
+from oddwatch.connectors.log import Log
+from oddwatch.daemon.simulator import Fleet
+from tests.broker import Broker
+
+HERE = Path(__file__).parent
+QUIX_WARM = 260
+"""Records of a key before Quix is timed: HalfSpaceTrees does not score until it has 250."""
+
+
+class Case(NamedTuple):
+    keys: int = 200
+    channels: int = 8
+    steps: int = FULL  # timed once warm
+    paired: bool = False
+    client: str = "confluent"
+    peers: tuple[str, ...] = ("quix",)
+
+
+CASES = {
+    "base": Case(peers=("quix", "decode")),
+    "channels-1": Case(channels=1, peers=("decode",)),
+    "channels-38": Case(channels=38, peers=("quix", "decode")),
+    "channels-500": Case(keys=10, channels=500, peers=("decode",)),
+    "keys-1": Case(keys=1, steps=60 * FULL),
+    "keys-10000": Case(keys=10_000, steps=400, peers=()),
+    "paired": Case(keys=100, paired=True, peers=()),
+    "kafka-python": Case(client="kafka-python"),
+}
+SERVICE = {"latency": throughput_service.latency, "fleet": throughput_service.fleet}
+
+
+def quix_python() -> Path:
+    """Quix Streams pins an older confluent-kafka."""
+    folder = HERE.parent / ".venv-quix"
+    if not folder.exists():
+        venv.create(folder, with_pip=True)
+    python = folder / "bin" / "python"
+    subprocess.run([python, "-m", "pip", "-qq", "install", "quixstreams", "river"], check=True)
+    return python
+
+
+@contextmanager
+def peer_process(
+    peer: str, load: Load, fleet: Fleet, marks: list[int]
+) -> Iterator[subprocess.Popen]:
+    python = quix_python() if peer == "quix" else sys.executable
+    arguments = [
+        peer,
+        load.bootstrap,
+        load.settings.topic,
+        ",".join(fleet.channels),
+        *map(str, marks),
+    ]
+    command = [python, HERE / "throughput_peers.py", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def peer_speed(
+    log: Log, bootstrap: str, peer: str, keys: int, channels: int, scale: float
+) -> float:
+    records = 80_000 if peer == "quix" else 12_000_000 // max(channels, 8)
+    phases = [QUIX_WARM, max(1, round(records * scale / keys))]
+    load, fleet = Load(log, bootstrap), Fleet(keys, channels)
+    with peer_process(peer, load, fleet, [keys * phases[0], keys * sum(phases)]) as process:
+        for steps in phases:
+            with load.staged(fleet.batches(steps)):
+                before = cpu_seconds(process.pid)
+            assert process.stdout.readline(), f"{peer} stopped"
+        return keys * phases[-1] / (cpu_seconds(process.pid) - before)
+
+
+def measure(log: Log, bootstrap: str, name: str, scale: float) -> None:
+    case = CASES[name]
+    load = Load(log, bootstrap, case.paired)
+    full, steps = max(400, round(FULL * scale)), round(case.steps * scale)
+    seeded = load.seed(case.keys, full, steps) if case.keys > 1000 else None
+    with load.daemon("--client", case.client) as daemon:
+        daemon.ready()
+        if seeded:
+            cold, warm = "", load.speed(daemon, seeded)
+        else:
+            fleet = Fleet(case.keys, case.channels, paired=case.paired)
+            rows = 500_000 // max(case.channels, 16)
+            cold = f"{load.speed(daemon, fleet.batches(full, rows)):,.0f} cold, "
+            warm = load.speed(daemon, fleet.batches(steps, rows))
+        daemon.stop()
+    line = f"{name} ({case.keys:,} keys, {case.channels} channels): {cold}{warm:,.0f} warm"
+    for peer in case.peers:
+        speed = peer_speed(log, bootstrap, peer, case.keys, case.channels, scale)
+        if peer == "quix":
+            line += f"; {warm / speed:.1f} times Quix with river ({speed:,.0f})"
+        else:
+            line += f"; {warm / speed:.0%} of consuming and decoding alone ({speed:,.0f})"
+    print(line, flush=True)
+
+
+def main() -> None:
+    names = [*CASES, *SERVICE]
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("cases", nargs="*", help=f"Of {', '.join(names)}. Default: all.")
+    parser.add_argument("--scale", type=float, default=1, help="Below 1, a smoke test.")
+    parser.add_argument("--bootstrap", help="Default: a new broker for each case.")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(names):
+        parser.error(f"there is no case {unknown.pop()}")
+    for name in options.cases or names:
+        with ExitStack() as stack:
+            bootstrap = options.bootstrap or stack.enter_context(Broker()).address
+            log = stack.enter_context(connect(KafkaSettings(bootstrap=bootstrap)))
+            if name in SERVICE:
+                SERVICE[name](Load(log, bootstrap), options.scale)
+            else:
+                measure(log, bootstrap, name, options.scale)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Simulated records for the daemon's benchmarks, and the CPU time that a process spends on them."""
+
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+
+import psutil
+from confluent_kafka import Producer
+
+from oddwatch.connectors.batch import Batch
+from oddwatch.connectors.log import Log, Partition, Record, partition_for, partitions_of
+from oddwatch.daemon.commands.run import Settings
+from oddwatch.daemon.live import topics
+from oddwatch.daemon.live.encoding import to_records
+from oddwatch.daemon.live.shard import Shard
+from oddwatch.daemon.pipeline import Pipeline
+from oddwatch.daemon.simulator import Fleet
+from tests.daemon.live.process import Daemon
+
+PARTITIONS = 4
+FULL = 8192
+"""Records after which a key's window is full, and as many as its longest time between retrains."""
+ORIGINALS = 200
+
+
+class Load:
+    """One or two new topics."""
+
+    def __init__(self, log: Log, bootstrap: str, paired: bool = False) -> None:
+        name = f"bench-{uuid.uuid4().hex[:8]}"
+        self.log, self.bootstrap, self.sent = log, bootstrap, 0
+        self.settings = Settings(topic=name, pair_topic=f"{name}-b" if paired else None)
+        for topic in self.settings.feeds:
+            topics.create(log, topic, PARTITIONS)
+
+    def daemon(self, *flags: str) -> closing[Daemon]:
+        topic, *pair = self.settings.feeds
+        pair_flags = ["--pair-topic", *pair] if pair else []
+        return closing(Daemon(self.bootstrap, topic, *pair_flags, *flags))
+
+    @contextmanager
+    def staged(self, batches: Iterable[Batch]) -> Iterator[None]:
+        """Write records that become visible, all at once, when the block ends."""
+        config = {"transactional.id": self.settings.topic, "transaction.timeout.ms": 900_000}
+        producer = Producer(
+            {
+                "bootstrap.servers": self.bootstrap,
+                "partitioner": "murmur2",
+                "linger.ms": 50,
+                **config,
+            }
+        )
+        producer.init_transactions()
+        producer.begin_transaction()
+        for batch in batches:
+            for topic, key, value, *_ in to_records(batch, self.settings.feeds):
+                producer.produce(topic, value, key)
+            producer.flush()
+            self.sent += len(batch)
+        yield
+        producer.commit_transaction()
+
+    def speed(self, daemon: Daemon, batches: Iterable[Batch]) -> float:
+        """Records per CPU-second."""
+        sent, counted = self.sent, daemon.count("records_total")
+        with self.staged(batches):
+            before = cpu_seconds(daemon.process.pid)
+        # A scrape costs the daemon CPU time, and the group's offsets do not.
+        group = self.settings.names.group
+        inputs = [at for topic in self.settings.feeds for at in partitions_of(self.log, topic)]
+        ends = self.log.offsets(inputs, "end")
+        while sum(self.log.committed(group, inputs).values()) < sum(ends.values()) - len(inputs):
+            assert daemon.process.poll() is None, daemon.output
+            time.sleep(0.1)
+        while daemon.count("records_total") < counted + self.sent - sent:
+            time.sleep(0.3)
+        return (self.sent - sent) / (cpu_seconds(daemon.process.pid) - before)
+
+    def seed(self, keys: int, full: int, steps: int) -> Iterator[Batch]:
+        """Store the state of many full keys, and give their next `steps` records.
+
+        Warming them all would take 8,192 records each. So they are copies of 200 keys, taken at
+        different ages, which also spreads their retrains out as a real fleet's are.
+        """
+        copies, names = keys // ORIGINALS, self.settings.names
+        ages = [full + copy * full // copies for copy in range(copies)]
+        fleet = Fleet(ORIGINALS)
+        shards = [Shard(Partition(names.state, number)) for number in range(PARTITIONS)]
+        topics.create(self.log, names.state, PARTITIONS, topics.STATE)
+        with closing(Pipeline(self.settings)) as pipeline, closing(self.log.writer()) as writer:
+            for copy, age in enumerate(ages):
+                for batch in fleet.batches(age - fleet.step):
+                    pipeline.process(batch)
+                for key in (f"{key}+{copy}" for key in fleet.keys):
+                    shards[partition_for(key.encode(), PARTITIONS)].due.add(key)
+                records: list[Record] = []
+                for shard in shards:
+                    records += shard.write(
+                        None, 0, lambda key: pipeline.snapshot(key.split("+")[0])
+                    )
+                    records.append(shard.seal({"feeds": self.settings.feeds, "rekeyed": False}))
+                writer.send(records)
+        readings = Fleet(ORIGINALS).next(ages[-1] + steps)
+
+        def step_of_every_copy(step: int) -> Batch:
+            starts = [(age + step) * ORIGINALS for age in ages]
+            parts = [readings.take(slice(start, start + ORIGINALS)) for start in starts]
+            return Batch.join([replace(p, keys=copied[c]) for c, p in enumerate(parts)])
+
+        copied = [[f"{key}+{copy}" for key in fleet.keys] for copy in range(copies)]
+        return map(step_of_every_copy, range(steps))
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of the process, its threads and its children."""
+    process = psutil.Process(pid)
+    return sum(sum(each.cpu_times()[:4]) for each in [process, *process.children(recursive=True)])
