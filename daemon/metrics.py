@@ -27,10 +27,13 @@ from oddwatch.daemon.alerts import Alert, Kind, Severity, Status
 from oddwatch.daemon.assemble import Assemble
 from oddwatch.daemon.join import Join
 from oddwatch.daemon.pipeline import Pipeline
-from oddwatch.daemon.stats import SCORE_BUCKETS, KeyState, OpenIncident, Stats
+from oddwatch.daemon.stats import SCORE_BUCKETS, KeyState, KeyStatus, OpenIncident, Stats
 
 PUBLISH_EVERY = 1.0
-"""Seconds. A summary walks every key."""
+"""Seconds, at the least."""
+
+KEYS_A_SECOND = 5000
+"""A summary walks every key and holds up scoring, so a large fleet is summarised less often."""
 
 NAMED_INCIDENTS = 500
 """Open incidents that get series of their own, the most severe first."""
@@ -90,9 +93,10 @@ class Metrics:
         """Summarise the pipeline if that is due. Call on every turn of the pipeline's thread."""
         if (now := self._clock()) < self._next_publish:
             return
-        self._next_publish = now + PUBLISH_EVERY
+        keys = pipeline.status()
+        self._next_publish = now + max(PUBLISH_EVERY, len(keys) / KEYS_A_SECOND)
         self._published = [
-            _keys(pipeline),
+            _keys(keys),
             *_incidents(pipeline.open_incidents()),
             *_passed_over(pipeline),
             *_models(pipeline.stats),
@@ -104,8 +108,8 @@ class Metrics:
         return self._published
 
 
-def _keys(pipeline: Pipeline) -> Metric:
-    counts = Tally(key.state for key in pipeline.status())
+def _keys(keys: Iterable[KeyStatus]) -> Metric:
+    counts = Tally(key.state for key in keys)
     family = GaugeMetricFamily("oddwatch_keys", "Keys by state.", labels=["state"])
     for state in get_args(KeyState):
         family.add_metric([state], counts[state])

@@ -10,13 +10,14 @@ from oddwatch.daemon.assemble import Assemble
 from oddwatch.daemon.health import Health
 from oddwatch.daemon.join import Join
 from oddwatch.daemon.join_settings import JoinSettings
-from oddwatch.daemon.metrics import NAMED_INCIDENTS, PUBLISH_EVERY, Metrics
+from oddwatch.daemon.metrics import KEYS_A_SECOND, NAMED_INCIDENTS, PUBLISH_EVERY, Metrics
 from oddwatch.daemon.stats import KeyStatus, OpenIncident, Stats
 from tests.deploy.tools import DEPLOY, ROOT, run
 
 
 class FakePipeline:
     feeds = ("vibration", "process")
+    keys = "abc"
 
     def __init__(self, *incidents):
         self.incidents, self.asked = incidents, 0
@@ -24,7 +25,7 @@ class FakePipeline:
 
     def status(self):
         self.asked += 1
-        return [KeyStatus(key, "healthy", 500, 1.0, 0, 1) for key in "abc"]
+        return [KeyStatus(key, "healthy", 500, 1.0, 0, 1) for key in self.keys]
 
     def open_incidents(self):
         return list(self.incidents)
@@ -90,6 +91,15 @@ def test_the_pipeline_is_asked_once_a_second_and_never_by_a_scrape():
     assert (pipeline.asked, named_keys(metrics)) == (1, ["a"])
     metrics.publish(pipeline)
     assert (pipeline.asked, named_keys(metrics)) == (2, [])
+
+
+def test_a_large_fleet_is_summarised_less_often():
+    times = iter([0, 0, 2, 3])
+    metrics, pipeline = Metrics(lambda: next(times)), FakePipeline()
+    pipeline.keys = range(3 * KEYS_A_SECOND)
+    for asked in (1, 1, 2):
+        metrics.publish(pipeline)
+        assert pipeline.asked == asked
 
 
 def test_an_incident_from_a_backlog_is_counted_apart_and_has_no_series_to_page_on():

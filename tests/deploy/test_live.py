@@ -1,6 +1,7 @@
 """A fault's whole way: Kafka, the daemon, Prometheus and its rules, and Alertmanager."""
 
 import json
+import math
 import os
 import socket
 import subprocess
@@ -10,7 +11,6 @@ from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
-import numpy as np
 import pytest
 import yaml
 
@@ -18,6 +18,7 @@ from oddwatch.connectors.batch import SECOND
 from oddwatch.connectors.kafka.connect import connect
 from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.connectors.log import Record
+from oddwatch.daemon.live.encoding import to_records
 from oddwatch.daemon.simulator import Fault, Fleet
 from tests.broker import free_port
 from tests.deploy.tools import DEPLOY, program, run
@@ -88,13 +89,6 @@ def static(port):
     return {"static_configs": [{"targets": [f"127.0.0.1:{port}"]}]}
 
 
-def records(batch, topics):
-    for row in range(len(batch)):
-        reading = dict(zip(batch.layouts[batch.layout[row]], batch.values[row], strict=True))
-        value = json.dumps({"time": int(batch.time[row]) // SECOND, **reading})
-        yield Record(topics[batch.feed[row]], batch.keys[batch.key[row]].encode(), value.encode())
-
-
 def dashboard_queries():
     for panel in json.loads((DEPLOY / "grafana/oddwatch.json").read_text())["panels"]:
         for target in panel.get("targets", []):
@@ -110,7 +104,7 @@ def test_a_fault_pages_and_every_panel_has_data(broker, topic, start, tmp_path):
 
     def query(expr):
         series = json.loads(get(prometheus, "/api/v1/query", query=expr))["data"]["result"]
-        return [value for each in series if np.isfinite(value := float(each["value"][1]))]
+        return [value for each in series if math.isfinite(value := float(each["value"][1]))]
 
     with (
         connect(KafkaSettings(bootstrap=broker)) as log,
@@ -127,7 +121,7 @@ def test_a_fault_pages_and_every_panel_has_data(broker, topic, start, tmp_path):
         def flowing_until(check):
             def turn():
                 assert daemon.poll() is None and fleet.step < LONGEST
-                writer.send([*records(fleet.next(25), topics), Record(topic, b"pump-0", b"{")])
+                writer.send([*to_records(fleet.next(25), topics), Record(topic, b"pump-0", b"{")])
                 listen()
                 return check()
 
@@ -146,7 +140,7 @@ def test_a_fault_pages_and_every_panel_has_data(broker, topic, start, tmp_path):
         # Rates need a scrape from before the work.
         until(lambda: listen() or query('oddwatch_phase{phase="running"} == 1'))
         assert "READY=1" in heard and "WATCHDOG=1" in heard
-        writer.send(records(fleet.next(HISTORY), topics))
+        writer.send(to_records(fleet.next(HISTORY), topics))
         until(lambda: listen() or query('oddwatch_keys{state="healthy"} > 0'))
         assert json.loads(get(alertmanager, "/api/v2/alerts")) == []
 

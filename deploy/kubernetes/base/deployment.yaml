@@ -36,13 +36,13 @@ spec:
           ports:
             - name: metrics
               containerPort: 9750
-          # For 2,000 keys of 8 channels on one replica, so that either can take the whole fleet.
+          # From a run with 2,000 simulated keys of 8 channels: either replica can take them all.
           resources:
             requests:
               cpu: 250m
-              memory: 1Gi
+              memory: 1536Mi
             limits:
-              memory: 2Gi
+              memory: 2560Mi
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 5
