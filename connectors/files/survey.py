@@ -19,6 +19,8 @@ SAMPLE = 50
 TAG_NAMES: tuple[str, ...] = ("tag", "tagname", "tag_name", "tag name", "tagid", "tag_id")
 TAG_NAMES += ("variable", "metric", "signal", "channel", "parameter")
 TIME_LIKE = re.compile(r"(?:time|timestamp|date.?time)\s*[(\[_]\W*(?:utc|[mun]?s|sec)\W*", re.I)
+EPOCH_LIKE = re.compile(r"(?i:timestamp|epoch|unix|(?:event|sample).?time|_at$|_ts$)|[a-z]At$")
+FIRST_EPOCH = 1e9  # 2001, in seconds
 SPREADSHEET_DAYS = (30_000, 60_000)  # the years 1982 to 2064
 
 
@@ -106,7 +108,8 @@ def _sample(column: Column) -> list[Any]:
 def _holds_times(name: str, column: Column) -> bool:
     cells = _sample(column)
     if not cells or any(number(cell) is not None for cell in cells):
-        return TIME_LIKE.fullmatch(name) is not None
+        dated = bool(cells) and EPOCH_LIKE.search(name) and (number(cells[0]) or 0) >= FIRST_EPOCH
+        return bool(dated or TIME_LIKE.fullmatch(name))
     times = TimeReader(InputSettings(date_order="dmy")).read(cells)
     return _numeric_dates(cells) or bool(np.mean(times != BAD_TIME) > 0.5)
 

@@ -27,6 +27,10 @@ def advise(sampler: Sampler, given: Sample) -> tuple[dict[str, Any], Sample]:
     """The settings to add, and the sample as read with them."""
     advice: dict[str, Any] = {}
     sample = given
+    if not len(given.chunk.batch) and given.settings.tag is None and MESSAGE_KEY in given.fields:
+        bare = sampler(given.settings.model_copy(update={"tag": MESSAGE_KEY}))
+        if bare.fields.keys() == {"value", MESSAGE_KEY} and len(bare.chunk.batch):
+            advice, sample = {"tag": MESSAGE_KEY}, bare
     for guess in (_tag, _time, _key, _labels, _step):
         if found := guess(sample):
             advice |= found

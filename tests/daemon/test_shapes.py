@@ -89,6 +89,12 @@ def test_inspect_finds_the_settings_of_a_topic(shape, inspect, broker, kafka, to
     assert not kafka.committed(f"oddwatch.{topic}", partitions_of(kafka, topic))
 
 
+def test_inspect_finds_bare_numbers_named_by_their_keys(inspect, broker, kafka, topic):
+    send(kafka, topic, [(b"p%d/t%d" % (n % 2, n % 3), b"%d.5" % n) for n in range(12)])
+    said = inspect("--bootstrap", broker, "--topic", topic)
+    assert "--tag _key --tag-pattern '{key}/{tag}'" in said
+
+
 def test_inspect_says_why_nothing_parses_and_shows_no_secret(inspect, broker, kafka, topic, rows):
     send(kafka, topic, [*SHAPES["Avro"].write(rows[:20]), (b"k", b"\x1b[2J[bold]")])
     source = ("--bootstrap", broker, "--topic", topic)
