@@ -58,7 +58,7 @@ def _parser(name: str, command: ModuleType) -> _Parser:
         field = left.pop(setting)
         counts = (("?", None), ("*", "+"))[container(field) is list]
         count = counts[field.is_required()]
-        parser.add_argument(setting, metavar=setting.upper(), nargs=count, help=_help(field))  # type: ignore[arg-type]
+        parser.add_argument(setting, metavar=setting.upper(), nargs=count, help=_help(field))
         word = setting.upper() + ("..." if container(field) else "")
         usage.append(word if field.is_required() else f"[{word}]")
     usage += [f"{flag(s)} {s.upper()}" for s, field in left.items() if field.is_required()]

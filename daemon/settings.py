@@ -46,7 +46,8 @@ def parse_duration(value: object) -> timedelta:
 
 def format_duration(duration: timedelta) -> str:
     """The two largest units, as in "1h30m"."""
-    left, parts = duration // timedelta(milliseconds=1), []
+    left = duration // timedelta(milliseconds=1)
+    parts: list[str] = []
     for unit in ("d", "h", "m", "s", "ms"):
         count, left = divmod(left, round(_SECONDS[unit] * 1000))
         if count or parts:

@@ -16,8 +16,10 @@ class _Console(Console):
 
 
 def make_console(stderr: bool = False) -> Console:
-    """A console that prints strings as they are."""
-    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    """A console that prints strings as they are, and breaks lines only on a terminal."""
+    console = _Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    console.soft_wrap = not console.is_terminal
+    return console
 
 
 def printable(text: str) -> str:
@@ -47,4 +49,4 @@ def print_alert(console: Console, alert: Alert) -> None:
         plain(alert.key, "bold"),
         plain(sentence(alert) + (" (backlog)" if alert.backlog else ""), "dim" if resolved else ""),
     )
-    console.print(Text(" ").join(words), soft_wrap=True)
+    console.print(Text(" ").join(words))

@@ -34,7 +34,7 @@ def produce(log: Log, topic: str, pumps: int, seed: int, console: Console) -> No
                 fault = fault._replace(key=choose.randrange(pumps), start=fleet.step)
                 fleet.faults = [*fleet.faults[-len(PUMP_FAULTS) :], fault]
                 injected += 1
-                console.print(f"For {fault.length}s, {describe(fleet, fault)}", soft_wrap=True)
+                console.print(f"For {fault.length}s, {describe(fleet, fault)}")
             due = (round(time.time() * SECOND) - fleet.start) // fleet.period + 1
             for batch in fleet.batches(due - fleet.step):
                 writer.send(to_records(batch, [topic]))

@@ -24,7 +24,10 @@ from oddwatch.daemon.terminal import plain, print_alert
 if TYPE_CHECKING:
     from oddwatch.daemon.commands.demo import Settings
 
-STRIDE = 15  # simulated seconds for each turn of the detectors, which takes about 0.2 s
+STRIDE, TURN = 15, 0.2
+"""Simulated seconds in a turn, and the real ones that it takes at least. A live detector looks for
+silence once a real second, so the silent pump needs about ten of those."""
+
 PATIENCE = 60.0  # seconds to wait for a detector that reads nothing
 
 
@@ -102,13 +105,13 @@ def show(log: Log, settings: "Settings", console: Console) -> None:
             f"{len(boosters.keys)} boosters that report on two feeds. Time runs fast, and the "
             "detectors have default settings and no labels."
         )
-        console.print(f"Metrics: {_serve(settings, plants[0].runner, stack)}\n", soft_wrap=True)
+        if settings.bootstrap:
+            console.print(f"The topics on {settings.bootstrap} have {prefix} in their names.")
+        console.print(f"Metrics: {_serve(settings, plants[0].runner, stack)}\n")
         _perform(plants, console)
     script.print_scorecard(console, list(feeds), alerts)
     if settings.bootstrap:
-        console.print(
-            f"The topics with {prefix} in their names are left for you to read or delete."
-        )
+        console.print("The topics are left for you to read or delete.")
     console.print(
         "Now try your own history: oddwatch replay FILE --key COLUMN --report report.html"
     )
@@ -129,6 +132,7 @@ def _perform(plants: list[_Plant], console: Console) -> None:
         for plant in plants:
             plant.advance(script.HEALTHY_STEPS)
         for step in range(script.HEALTHY_STEPS, script.STEPS, STRIDE):
+            next_turn = time.monotonic() + TURN
             for plant in plants:
                 for fault in plant.fleet.faults:
                     if step <= fault.start < step + STRIDE:
@@ -139,3 +143,4 @@ def _perform(plants: list[_Plant], console: Console) -> None:
                 f"Minute {step // 60} of {script.STEPS // 60}: "
                 f"{sum(plant.read for plant in plants):,} records, {incidents} open"
             )
+            time.sleep(max(0, next_turn - time.monotonic()))

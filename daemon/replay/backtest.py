@@ -30,7 +30,7 @@ from oddwatch.daemon.terminal import make_console, plain
 
 def backtest(settings: Settings) -> None:
     console = make_console(stderr=STANDARD in settings.outputs.values())
-    advice = []
+    advice: list[str] = []
     if settings.budget is not None:
         sensitivity, advice = _fit_budget(settings, settings.budget, console)
         settings = settings.model_copy(update={"sensitivity": sensitivity})
@@ -99,7 +99,7 @@ def _ledger(history: History, keys: Names[str], sinks: list[Sink], stack: ExitSt
         return PromptLedger(keys, sinks)
     step = (settings.step or DEFAULT_STEP) // timedelta(microseconds=1)
     spool = stack.enter_context(TemporaryFile())  # noqa: SIM115
-    return SpooledLedger(keys, sinks, spool, step if settings.assembles else None)
+    return SpooledLedger(keys, sinks, spool, step if settings.assembles else 0)
 
 
 def _alert_writer(out: IO[bytes]) -> Listener:

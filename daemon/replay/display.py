@@ -76,6 +76,6 @@ def print_summary(console: Console, tally: Tally, figures: Sequence[Figure]) -> 
     console.print()
     for name, text in lines:
         if text:
-            console.print(plain(f"{name:14}", "bold") + plain(text), soft_wrap=True)
+            console.print(plain(f"{name:14}", "bold") + plain(text))
     for note in tally.notes:
-        console.print(plain(f"{'note':14}", "bold yellow") + plain(note), soft_wrap=True)
+        console.print(plain(f"{'note':14}", "bold yellow") + plain(note))

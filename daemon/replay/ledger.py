@@ -58,12 +58,12 @@ class PromptLedger:
 class SpooledLedger:
     """For a pipeline with stages, which may hold any row until the end. So rows wait on disk.
 
-    `step` is that of `Assemble`, if it is there. Each reading then takes the score of the row that
+    `step` is that of `Assemble`, or 0 without it. Each reading takes the score of the row that
     it went into, which for a late one is the next row of its key.
     """
 
     def __init__(
-        self, keys: Names[str], sinks: Sequence[Sink], spool: IO[bytes], step: int | None
+        self, keys: Names[str], sinks: Sequence[Sink], spool: IO[bytes], step: int
     ) -> None:
         self._keys, self._sinks, self._spool, self._step = keys, sinks, spool, step
         self._length = 0

@@ -53,8 +53,8 @@ def panels(trace: Trace, period: int) -> list[Panel]:
         both = np.concatenate([seen, expected])
         if len(both := both[np.isfinite(both)]):
             low, high = both.min(), both.max()
-            lines = (_path(trace.time, _level(y, low, high), pause) for y in (seen, expected))
-            drawn.append(Panel(name, *_labels(low, high), *lines))
+            line, other = (_path(trace.time, _level(y, low, high), pause) for y in (seen, expected))
+            drawn.append(Panel(name, *_labels(low, high), line, other))
     score = np.log(np.clip(trace.score, _LOWEST_SCORE, np.finfo(np.float32).max))
     low, high = np.log(_LOWEST_SCORE), np.nanmax(score, initial=np.log(2))
     line = _path(trace.time, _level(score, low, high), pause)
@@ -78,7 +78,8 @@ def bars(alerts: Sequence[Alert], first: datetime, last: datetime) -> tuple[str,
 
 def _level(values: Array, low: float, high: float) -> Array:
     """From the top of the box, with a margin. Halves cannot overflow."""
-    share = (values / 2 - low / 2) / (high / 2 - low / 2) if high > low else values * 0 + 0.5
+    spread = high / 2 - low / 2
+    share = (values / 2 - low / 2) / spread if spread else values * 0 + 0.5
     return HEIGHT * (0.94 - 0.88 * share)
 
 

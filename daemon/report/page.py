@@ -98,7 +98,12 @@ def _rank(tally: Tally) -> list[Key]:
         levels = [gravity(entry.incident.worst)[0] for entry in entries]
         worst = sum((e.length for e in entries[: levels.count(levels[0])]), timedelta(0))
         length = sum((entry.length for entry in entries), timedelta(0))
-        ranked.append(((levels[0], worst, len(entries)), Key(name, len(entries), length, entries)))
+        ranked.append(
+            (
+                (levels[0], worst, entries[0].incident.worst.score or 0),
+                Key(name, len(entries), length, entries),
+            )
+        )
     return [key for _, key in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
@@ -134,7 +139,7 @@ def _draw(entries: Sequence[Entry], recording: Recording, feeds: Sequence[str]) 
 def _channels(incident: Incident, feeds: Sequence[str]) -> dict[str, str]:
     """The channels most at fault: their names in a row, and their names for a person."""
     named = [(c.feed, c.name) for c in incident.worst.channels if c.share >= _LEAST_SHARE]
-    chosen = list(dict.fromkeys([*incident.channels, *named]))[:_CHANNELS]
+    chosen = list(dict.fromkeys([*named[:1], *incident.channels, *named]))[:_CHANNELS]
     return dict(
         (f"{feeds.index(feed)}/{name}", f"{name} ({feed})") if feed else (name, name)
         for feed, name in chosen
