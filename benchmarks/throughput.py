@@ -73,7 +73,7 @@ def peer_process(
         ",".join(fleet.channels),
         *map(str, marks),
     ]
-    command = [python, HERE / "throughput_peers.py", *arguments]
+    command = [python, "-Wignore", HERE / "throughput_peers.py", *arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             yield process

@@ -97,17 +97,20 @@ def free_port():
 class Broker:
     """Runs for the length of a `with` block, and keeps its data across `kill` and `start`.
 
-    `listeners` maps the names of more listeners to their security protocols.
+    `listeners` maps the names of more listeners to their security protocols, and `advertised`
+    to the addresses that clients are sent to.
     """
 
-    def __init__(self, port=None, listeners=None, config=None):
+    def __init__(self, port=None, listeners=None, advertised=None, config=None):
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self.ports = {name: free_port() for name in protocols}
         self.ports["PLAINTEXT"] = port or self.ports["PLAINTEXT"]
         self.address = f"127.0.0.1:{self.ports['PLAINTEXT']}"
+        public = {name: f"127.0.0.1:{at}" for name, at in self.ports.items()} | (advertised or {})
         self._config = {
             **SINGLE_NODE,
             "listeners": ",".join(f"{name}://127.0.0.1:{at}" for name, at in self.ports.items()),
+            "advertised.listeners": ",".join(f"{name}://{at}" for name, at in public.items()),
             "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
             "controller.quorum.voters": f"1@127.0.0.1:{self.ports['CONTROLLER']}",
             **(config or {}),

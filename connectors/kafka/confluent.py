@@ -273,7 +273,6 @@ class _Writer:
         ours: dict[str, Any] = {
             "partitioner": "murmur2_random",
             "queue.buffering.max.kbytes": 32 << 10,
-            "message.timeout.ms": int(TRANSACTION_SECONDS * 1000),
             "retry.backoff.ms": 10,
             "message.max.bytes": LARGEST_BYTES,
             "delivery.report.only.error": True,

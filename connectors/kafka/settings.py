@@ -27,7 +27,10 @@ RESERVED = frozenset(
 
 
 class KafkaSettings(BaseModel):
-    """Certificates and host names are verified, and no password goes out in clear by default."""
+    """How to reach Kafka.
+
+    Certificates and host names are verified, and by default no password goes out in clear.
+    """
 
     bootstrap: str = Field(
         default="127.0.0.1:9092", min_length=1, description="Kafka brokers, as HOST:PORT[,...]."

@@ -3,12 +3,12 @@
 import time
 from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
 from typing import get_args
 
 from pydantic import Field
 
 from oddwatch.connectors.kafka.settings import KafkaSettings
-from oddwatch.daemon.live.control import matches
 from oddwatch.daemon.live.settings import GroupSettings
 from oddwatch.daemon.settings import format_duration
 
@@ -27,7 +27,6 @@ class Settings(GroupSettings, KafkaSettings):
 
 def main(settings: Settings) -> int:
     import msgspec
-    from rich.console import Console
     from rich.table import Table
 
     from oddwatch.connectors.batch import SECOND
@@ -35,7 +34,7 @@ def main(settings: Settings) -> int:
     from oddwatch.daemon.alerts import WHOLE_FEED, Severity
     from oddwatch.daemon.live.status import read_status
     from oddwatch.daemon.stats import KeyStatus, OpenIncident
-    from oddwatch.daemon.terminal import plain
+    from oddwatch.daemon.terminal import make_console, plain
 
     with connect(settings) as log:
         pages = read_status(log, settings.names.status)
@@ -49,7 +48,10 @@ def main(settings: Settings) -> int:
         return ORDER.index(each.state), -max(severities, default=0), each.key
 
     listed = (each for page in pages for each in page.keys)
-    keys = sorted((k for k in listed if any(matches(p, k.key) for p in settings.keys)), key=rank)
+    keys = sorted(
+        (k for k in listed if any(p == k.key or fnmatchcase(k.key, p) for p in settings.keys)),
+        key=rank,
+    )
     if settings.raw:
         for each in keys:
             opened = [incident._asdict() for incident in incidents[each.key]]
@@ -73,7 +75,7 @@ def main(settings: Settings) -> int:
         style = "yellow" if each.state == "incident" else ""
         text = "; ".join(map(describe, incidents[each.key]))
         table.add_row(*map(plain, (*cells, text)), style=style)
-    console = Console()
+    console = make_console()
     if not console.is_terminal:
         console.width = 1000
     if keys:

@@ -23,15 +23,14 @@ class Settings(GroupSettings, KafkaSettings):
 
 def main(settings: Settings) -> int:
     import msgspec
-    from rich.console import Console
 
     from oddwatch.connectors.kafka.connect import connect
     from oddwatch.connectors.log import partitions_of, read_until
     from oddwatch.daemon.alerts import Alert
     from oddwatch.daemon.live import topics
-    from oddwatch.daemon.terminal import print_alert
+    from oddwatch.daemon.terminal import make_console, print_alert
 
-    console, topic = Console(), settings.names.alerts
+    console, topic = make_console(), settings.names.alerts
 
     def show(value: bytes | None) -> None:
         try:

@@ -1,11 +1,10 @@
 """What an operator tells a detector: one JSON message on its controls topic."""
 
-from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 import msgspec
 
-MAX_PATTERN = 1000
+MAX_PATTERN = 1024
 
 Action = Literal["accept", "mute", "retire"]
 Time = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
@@ -13,11 +12,6 @@ Time = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 
 class Control(msgspec.Struct, frozen=True):
     action: Action
-    pattern: Annotated[str, msgspec.Meta(max_length=MAX_PATTERN)]
+    pattern: Annotated[str, msgspec.Meta(max_length=MAX_PATTERN)]  # as in fnmatch
     start: Time = 0  # of a mute, in microseconds since the epoch
     end: Time = 0
-
-
-def matches(pattern: str, key: str) -> bool:
-    """As the shell matches file names. A key with a `[` in it still matches itself."""
-    return key == pattern or fnmatchcase(key, pattern)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 import msgspec
@@ -10,7 +11,7 @@ import structlog
 from oddwatch.connectors.batch import Messages
 from oddwatch.connectors.log import Log, Partition, read_until
 from oddwatch.daemon.alerts import Alert
-from oddwatch.daemon.live.control import Control, matches
+from oddwatch.daemon.live.control import Control
 from oddwatch.daemon.mutes import Mute
 from oddwatch.daemon.pipeline import Pipeline
 
@@ -65,7 +66,7 @@ class Controls:
         for offset, order in self._orders if since < self.position else ():
             if offset >= since:
                 due = (key for key, number in home.items() if self.applied[number] <= offset)
-                keys = [key for key in due if matches(order.pattern, key)]
+                keys = [key for key in due if fnmatchcase(key, order.pattern)]
                 alerts += (pipeline.accept if order.action == "accept" else pipeline.retire)(keys)
                 log.info("applied", action=order.action, pattern=order.pattern, keys=len(keys))
         self.applied = dict.fromkeys(self.applied, self.position)

@@ -1,6 +1,8 @@
 """What `accept`, `mute` and `retire` share."""
 
+import glob
 from contextlib import closing
+from fnmatch import fnmatchcase
 from typing import Annotated
 
 import msgspec
@@ -8,7 +10,7 @@ from pydantic import Field, StringConstraints
 
 from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.kafka.settings import KafkaSettings
-from oddwatch.daemon.live.control import MAX_PATTERN, Action, Control, matches
+from oddwatch.daemon.live.control import MAX_PATTERN, Action, Control
 from oddwatch.daemon.live.settings import GroupSettings
 from oddwatch.daemon.spelling import suggest
 
@@ -38,10 +40,12 @@ def send(
     with connect(settings) as log:
         topics.require(log, topic)
         known = [each.key for page in read_status(log, settings.names.status) for each in page.keys]
-        found = sorted({key for key in known for each in settings.keys if matches(each, key)})
+        # A key's own name means that key, even with a `[` or a `*` in it.
+        patterns = [glob.escape(each) if each in known else each for each in settings.keys]
+        found = sorted({key for key in known for each in patterns if fnmatchcase(key, each)})
         if most is not None and len(found) > most:
             raise UserError(f"that would {action} {len(found):,} keys; add --yes to go ahead")
-        controls = [Control(action, pattern, start, end) for pattern in settings.keys]
+        controls = [Control(action, pattern, start, end) for pattern in patterns]
         with closing(log.writer()) as writer:
             writer.send(Record(topic, None, msgspec.json.encode(each), 0) for each in controls)
     if not found:

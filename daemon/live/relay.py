@@ -81,6 +81,7 @@ class Relay:
                     batches.append(batch)
                     stamps.append(meta["oldest"])
                     arrival.backlog |= meta["backlog"]
+        arrival.full = full
         if batches:
             arrival.batch = Batch.join(batches)
             arrival.oldest = min(filter(None, stamps), default=None)

@@ -19,8 +19,11 @@ from oddwatch.daemon.live.settings import IntakeSettings
 
 log = structlog.get_logger()
 
-POLL_LIMIT = 50_000
-"""Messages. Only a backlog fills it."""
+POLL_LIMIT, POLL_VALUES = 65_536, 2_000_000
+"""The most messages, and readings, that are scored at a time. Only a backlog reaches them."""
+
+PIECE = 8192
+"""Messages decoded at a time, while they are still in the processor's cache."""
 
 UNREADABLE_AFTER = 1000
 """Rejects in a row that mean that nothing parses any more. Before the first row, one does."""
@@ -32,6 +35,7 @@ class Arrival:
 
     backlog: bool
     level: bool = False  # with this, there is no lag
+    full: bool = False  # more is waiting
     batch: Batch | None = None
     oldest: int | None = None  # broker time
     reasons: list[str] = field(default_factory=list)  # one for each rejected message
@@ -48,7 +52,8 @@ class Source:
         clock: Callable[[], float],
         in_time_order: bool,
     ) -> None:
-        self.offsets = dict(cursor.reader.positions)
+        self._read = dict(cursor.reader.positions)  # and decoded
+        self.offsets = self._read
         """Of the first message that no arrival has accounted for."""
         self.phase: Phase = "running"
         self._cursor, self._decoder, self._settings, self._clock = cursor, decoder, settings, clock
@@ -63,29 +68,43 @@ class Source:
 
     def poll(self, timeout: float) -> Arrival:
         arrival = Arrival(self._cursor.backlog)
-        if not self._undecoded:
-            if self._merge:
-                self._cursor.probe()  # a stale end would let the other partitions run ahead
-            self._undecoded = self._cursor.poll(POLL_LIMIT, timeout)
-        try:
-            decoded = [self._decode(messages) for messages in self._undecoded]
-        except RegistryUnavailable as error:
-            log.warning("waiting for the schema registry", error=str(error))
-            self.phase = "disconnected"
-            time.sleep(10 * timeout)
-            return arrival
-        polled, self._undecoded = self._undecoded, []
-        for messages, (batch, rejects) in zip(polled, decoded, strict=True):
-            self._note(messages, len(batch), rejects)
-            if self._merge:
-                self._merge.add(batch)
-            else:
-                arrival.batch = batch
-        self.offsets = dict(self._cursor.reader.positions)
         if self._merge:
-            arrival.batch = self._merge.release(self._cursor.lagging())
-            self.offsets = self._merge.offsets(self.offsets)
+            self._cursor.probe()  # a stale end would let the other partitions run ahead
+        batches: list[Batch] = []
+        deadline, count, values = time.monotonic() + timeout, 0, 0
+        while count < POLL_LIMIT and values < POLL_VALUES:
+            wait = max(deadline - time.monotonic(), timeout / 8)
+            polled = self._undecoded or self._cursor.poll(min(PIECE, POLL_LIMIT), wait)
+            try:
+                decoded = [self._decode(messages) for messages in polled]
+            except RegistryUnavailable as error:
+                log.warning("waiting for the schema registry", error=str(error))
+                self.phase, self._undecoded = "disconnected", polled
+                time.sleep(10 * timeout)
+                break
+            self._undecoded, self._read = [], dict(self._cursor.reader.positions)
+            for messages, (batch, rejects) in zip(polled, decoded, strict=True):
+                self._note(messages, len(batch), rejects)
+                batches.append(batch)
+                values += batch.values.size
+                arrival.oldest = arrival.oldest or int(messages.timestamp.min())
+            count += (size := sum(len(messages.keys) for messages in polled))
+            if size < min(PIECE, POLL_LIMIT):
+                break
+        else:
+            arrival.full = True
+        arrival.level = self._cursor.level and not self._undecoded
+
+        self.offsets = self._read
+        if self._merge:
+            for batch in batches:
+                self._merge.add(batch)
+            lagging = [at for at, end in self._cursor.ends.items() if self._read[at] < end]
+            arrival.batch = self._merge.release(lagging)
+            self.offsets = self._merge.offsets(self._read)
             self._cursor.reader.pause(self._merge.ahead())
+        elif batches:
+            arrival.batch = Batch.join(batches) if len(batches) > 1 else batches[0]
 
         letters, self._letters = self._letters, []
         for at, offset, reason, letter in letters:
@@ -94,8 +113,6 @@ class Source:
                 arrival.letters.append(letter)
             else:  # it must go in the transaction that commits its offset
                 self._letters.append((at, offset, reason, letter))
-        arrival.level = self._cursor.level
-        arrival.oldest = min((int(each.timestamp.min()) for each in polled), default=None)
         return arrival
 
     def _decode(self, messages: Messages) -> tuple[Batch, list[Reject]]:

@@ -19,7 +19,7 @@ from oddwatch.daemon.live.controls import Controls
 from oddwatch.daemon.live.cursor import Cursor
 from oddwatch.daemon.live.relay import Relay
 from oddwatch.daemon.live.settings import RunnerSettings
-from oddwatch.daemon.live.source import POLL_LIMIT, Source
+from oddwatch.daemon.live.source import Source
 from oddwatch.daemon.live.topics import Shape
 from oddwatch.daemon.metrics import Metrics
 from oddwatch.daemon.pipeline import Pipeline
@@ -29,8 +29,8 @@ log = structlog.get_logger()
 POLL_SECONDS = 0.08
 """How long records gather before they are scored: most of an alert's latency."""
 
-COMMIT_EVERY = 1.0
-"""Seconds. An alert is committed at once; other progress can wait, and is cheaper in bulk."""
+COMMIT_EVERY, COMMIT_VALUES = 1.0, 4_000_000
+"""Seconds, and readings. Progress is cheaper in bulk; an alert waits only if we are behind."""
 
 TICK_EVERY = 1.0
 
@@ -119,7 +119,8 @@ class Tenure:
         if arrival.level and now >= self._next_tick:
             self._next_tick = now + TICK_EVERY
             pending.alerts += pipeline.tick(round(self._replica.clock() * SECOND))
-        urgent = pending.alerts or pending.messages or pending.records >= POLL_LIMIT
+        large = sum(batch.values.size for batch in pending.batches) >= COMMIT_VALUES
+        urgent = large or pending.messages or (pending.alerts and not arrival.full)
         self.settled = False
         if urgent or now >= self._next_commit:
             self.commit()

@@ -1,3 +1,4 @@
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -6,7 +7,10 @@ from oddwatch.connectors.kafka.connect import connect
 from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.connectors.memory import MemoryLog
 from oddwatch.daemon.live import cursor, relay, runner, tenure
-from tests.daemon.live.stepped import Stepped
+from tests.daemon.live.cluster import InProcess, Real
+from tests.daemon.live.replicas import Stepped
+
+CLIENTS = ["confluent", "kafka-python"]
 
 
 @pytest.fixture
@@ -14,22 +18,32 @@ def memory():
     return MemoryLog()
 
 
-@pytest.fixture
-def kafka(broker):
-    with connect(KafkaSettings(bootstrap=broker)) as log:
-        yield log
-
-
-@pytest.fixture(params=["confluent", "kafka-python"])
+@pytest.fixture(params=CLIENTS)
 def client(request):
     return request.param
 
 
 @pytest.fixture
+def kafka(broker, client):
+    with connect(KafkaSettings(bootstrap=broker, client=client)) as log:
+        yield log
+
+
+@pytest.fixture(params=["memory", *(pytest.param(c, marks=pytest.mark.faults) for c in CLIENTS)])
+def cluster(request):
+    if request.param == "memory":
+        yield InProcess()
+        return
+    address = request.getfixturevalue("broker")
+    with connect(KafkaSettings(bootstrap=address, client=request.param)) as log:
+        yield Real(log, address)
+
+
+@pytest.fixture
 def start(monkeypatch):
-    """Starts a replica that waits for nothing, and moves only when the test steps it."""
+    """Starts a `Stepped` replica, which does everything on every step."""
     for module, names in (
-        (tenure, ["POLL_SECONDS", "COMMIT_EVERY", "TICK_EVERY", "STATUS_EVERY"]),
+        (tenure, ["COMMIT_EVERY", "TICK_EVERY", "STATUS_EVERY"]),
         (runner, ["RETRY_SECONDS", "WAIT_SECONDS"]),
         (cursor, ["PROBE_EVERY"]),
         (relay, ["PULSE_EVERY"]),
@@ -38,9 +52,10 @@ def start(monkeypatch):
             monkeypatch.setattr(module, name, 0)
     with ExitStack() as stack:
 
-        def start(story, log=None, clock=None, **changes):
-            settings = story.settings.model_copy(update=changes)
-            replica = Stepped(log or story.log, settings, clock=clock or story.log.clock)
+        def start(story, clock=time.time, **changes):
+            if isinstance(story.log, MemoryLog):
+                monkeypatch.setattr(tenure, "POLL_SECONDS", 0)
+            replica = Stepped(story.log, story.settings.model_copy(update=changes), clock=clock)
             stack.callback(replica.close)
             return replica
 

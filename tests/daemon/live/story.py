@@ -8,12 +8,13 @@ import numpy as np
 
 from oddwatch.connectors.batch import Messages
 from oddwatch.connectors.codecs.decoder import Decoder
-from oddwatch.connectors.log import read_topic
+from oddwatch.connectors.log import Record, read_topic
 from oddwatch.daemon.alerts import Alert
 from oddwatch.daemon.build import build_pipeline
 from oddwatch.daemon.commands.run import Settings
 from oddwatch.daemon.live import topics
 from oddwatch.daemon.live.encoding import to_records
+from oddwatch.daemon.live.status import read_status
 from oddwatch.daemon.simulator import Fault, Fleet
 
 FIRST_FAULT = 400
@@ -40,20 +41,41 @@ class Story:
         self.per_step, self.sent = keys * len(feeds), 0
         for feed, count in zip(feeds, partitions, strict=True):
             topics.create(log, feed, count)
+        self._writer = log.writer()
 
     @property
     def unsent(self):
         return len(self.records) - self.sent
 
-    def send(self, steps=None, writer=None):
+    def send(self, steps=None):
         """The next steps, or all the rest."""
         records = self.records[self.sent :][: steps and steps * self.per_step]
-        if writer:
-            writer.send(records)
-        else:
-            with closing(self.log.writer()) as writer:
-                writer.send(records)
+        self.write(records)
         self.sent += len(records)
+
+    def write(self, records):
+        self._writer.send(records)
+
+    def stored(self):
+        """The state topic as compaction would leave it, by partition and message key."""
+        latest = {}
+        for each in read_topic(self.log, self.names.state):
+            places = zip(each.partition.tolist(), each.keys, strict=True)
+            latest.update(zip(places, each.values, strict=True))
+        return {at: value for at, value in latest.items() if value is not None}
+
+    def overwrite(self, at, value):
+        self.write([Record(self.names.state, at[1], value, at[0])])
+
+    def flags(self, client):
+        """For `oddwatch run`."""
+        pair = ["--pair-topic", self.settings.pair_topic] if self.settings.pair_topic else []
+        return ["--client", client, "--sensitivity", str(self.settings.sensitivity), *pair]
+
+    def scored(self):
+        """Whether the detector reports every record sent so far, and no more."""
+        pages = self.log.partitions(self.names.status) and read_status(self.log, self.names.status)
+        return sum(each.records for page in pages or () for each in page.keys) == self.sent
 
     def alerts(self):
         """What a `read_committed` reader finds."""
@@ -85,6 +107,10 @@ class Story:
         assert essence(found) == essence(expected)
         last = {alert.incident: alert.status for alert in found}
         assert set(last.values()) == {"resolved"}
+
+
+def said(logs, words):
+    return [line for line in logs if words in line["event"]]
 
 
 def essence(alerts):

@@ -1,0 +1,231 @@
+"""Kills, rebalances and a failing broker on real Kafka, each against an undisturbed run.
+
+Those marked `faults` run in `make faults`. ODDWATCH_TEST_KILLS sets how many kills it makes.
+"""
+
+import os
+import random
+import signal
+import threading
+import time
+from contextlib import ExitStack, closing
+
+import pytest
+
+from oddwatch.connectors.kafka.connect import connect
+from oddwatch.connectors.kafka.settings import KafkaSettings
+from oddwatch.connectors.log import partitions_of
+from oddwatch.models.stream import retrainer
+from tests.broker import Broker, NoBroker
+from tests.daemon.live.process import Daemon
+from tests.daemon.live.proxy import ADD_OFFSETS, END_TRANSACTION, Proxy
+from tests.daemon.live.replicas import Threaded
+from tests.daemon.live.story import FIRST_FAULT, Story
+from tests.missing import missing
+from tests.waiting import until
+
+KILLS = int(os.environ.get("ODDWATCH_TEST_KILLS", 100))
+faults = pytest.mark.faults
+
+
+def finish(story):
+    """Send the rest, wait until it has all been scored, and check the alerts."""
+    story.send()
+    until(story.scored, seconds=240, pause=0.3)
+    story.check()
+
+
+def trickle(story, condition, keep=300):
+    """Keep the load on until the condition holds, leaving the last steps unsent."""
+
+    def met():
+        if story.unsent > keep * story.per_step:
+            story.send(3)
+        return condition()
+
+    until(met, seconds=240, pause=0.1)
+
+
+@pytest.mark.parametrize(
+    ("client", "kills", "partitions"),
+    [
+        ("confluent", 1, (3,)),
+        ("kafka-python", 1, (3,)),
+        pytest.param("confluent", KILLS, (3,), marks=faults),
+        pytest.param("kafka-python", KILLS // 5, (3,), marks=faults),
+        pytest.param("confluent", KILLS // 10, (3, 5), marks=faults),
+    ],
+)
+def test_kills_at_random_moments(kafka, broker, topic, client, kills, partitions):
+    story = Story(kafka, topic, steps=900 + 40 * kills, partitions=partitions)
+    dice, with_incidents, in_restore = random.Random(kills), 0, 0
+    story.send(FIRST_FAULT + 30)
+    for kill in range(kills):
+        with closing(Daemon(broker, topic, *story.flags(client))) as daemon:
+            if kill % 4 == 3:
+                until(
+                    lambda: (
+                        daemon.count("phase", phase="restoring")
+                        or daemon.count("assigned_partitions")
+                    )
+                )
+                time.sleep(dice.uniform(0, 0.15))
+                in_restore += daemon.count("phase", phase="restoring")
+                continue
+            until(lambda: daemon.count("records_total") or story.send(1), seconds=300, pause=0.5)
+            for _ in range(dice.randint(1, 12)):
+                story.send(dice.randint(1, 8))
+                time.sleep(dice.uniform(0, 0.15))
+        last = {alert.incident: alert.status for alert in story.alerts()}
+        with_incidents += set(last.values()) > {"resolved"} or "resolved" not in last.values()
+    print(f"{kills} kills: {with_incidents} with incidents open, {in_restore:.0f} in a restore")
+    assert with_incidents >= kills // 3
+    assert in_restore >= kills // 10
+    with closing(Daemon(broker, topic, *story.flags(client))) as daemon:
+        finish(story)
+        daemon.stop()
+
+
+@pytest.mark.parametrize("partitions", [(3,), pytest.param((3, 5), marks=faults)])
+def test_growing_to_three_replicas_and_back_under_load(kafka, topic, partitions):
+    story = Story(kafka, topic, steps=1400, partitions=partitions)
+    story.send(FIRST_FAULT)
+    with Threaded(kafka, story.settings) as first:
+        trickle(story, lambda: first.count("records_total"), keep=800)
+        with Threaded(kafka, story.settings) as second, Threaded(kafka, story.settings) as third:
+            replicas = first, second, third
+            trickle(story, lambda: all(r.count("assigned_partitions") for r in replicas), keep=600)
+            trickle(story, lambda: story.unsent <= 400 * story.per_step)
+            until(story.scored, pause=0.3)
+            assert sum(len(replica.pipeline.status()) for replica in replicas) == 6
+        trickle(story, lambda: first.count("assigned_partitions") == max(partitions))
+        finish(story)
+    assert sum(replica.count("records_total") for replica in replicas) == len(story.records)
+
+
+@faults
+def test_a_frozen_replica_resumes_after_its_partitions_have_moved(kafka, broker, topic, client):
+    story = Story(kafka, topic, steps=1500)
+    story.send(FIRST_FAULT)
+    with closing(Daemon(broker, topic, *story.flags(client))) as frozen:
+        trickle(story, lambda: frozen.count("records_total") and story.alerts(), keep=900)
+        story.send(100)
+        frozen.process.send_signal(signal.SIGSTOP)
+        with Threaded(kafka, story.settings) as other:
+            story.send(200)
+            until(story.scored, pause=0.3)
+            assert other.count("assigned_partitions") == 3
+            story.send(100)
+            frozen.process.send_signal(signal.SIGCONT)
+            trickle(story, lambda: 0 < frozen.count("assigned_partitions") < 3)
+            finish(story)
+
+
+@pytest.fixture(scope="module")
+def proxied():
+    """A broker that may be killed, which the daemon reaches through a proxy."""
+    with Proxy() as proxy:
+        try:
+            own = Broker(listeners={"PROXIED": "PLAINTEXT"}, advertised={"PROXIED": proxy.address})
+        except NoBroker as error:
+            missing(f"no Kafka of our own to break ({error})")
+        proxy.broker_port = own.ports["PROXIED"]
+        with own:
+            yield own, proxy
+
+
+@faults
+@pytest.mark.parametrize("mishap", ["restart", "lost answer", "lost answers", "timeout"])
+def test_a_commit_that_goes_wrong(proxied, topic, client, mishap):
+    own, proxy = proxied
+    struck, outage_ends = threading.Event(), []
+
+    def meddle(request):
+        if request != (ADD_OFFSETS if mishap == "timeout" else END_TRANSACTION):
+            return False
+        if mishap == "lost answers":  # for longer than the daemon will wait
+            outage_ends.append(time.monotonic() + 35)
+            struck.set()
+            return time.monotonic() < outage_ends[0]
+        if struck.is_set():
+            return False
+        struck.set()
+        if mishap == "timeout":
+            time.sleep(8)
+        elif mishap == "restart":
+            threading.Timer(0.002, own.kill).start()
+        return mishap != "timeout"
+
+    limit = {"transaction.timeout.ms": "4000"} if mishap == "timeout" else {}
+    with ExitStack() as stack:
+        direct = stack.enter_context(connect(KafkaSettings(bootstrap=own.address)))
+        settings = KafkaSettings(bootstrap=proxy.address, client=client, kafka_property=limit)
+        story = Story(direct, topic)
+        story.send(FIRST_FAULT - 10)
+        replica = stack.enter_context(
+            Threaded(stack.enter_context(connect(settings)), story.settings)
+        )
+        until(story.scored, pause=0.3)
+
+        # Strike at the first commit that holds an alert.
+        alerts = partitions_of(direct, story.names.alerts)
+        proxy.meddle = lambda request: (
+            request in (ADD_OFFSETS, END_TRANSACTION)
+            and (struck.is_set() or any(direct.offsets(alerts, "end").values()))
+            and meddle(request)
+        )
+        stack.callback(setattr, proxy, "meddle", lambda request: False)
+        story.send(200)
+        assert struck.wait(60)
+        if mishap == "restart":
+            own.process.wait()
+            own.start()
+        finish(story)
+        if mishap in ("lost answers", "timeout"):
+            assert replica.count("aborted_commits_total")
+
+
+@faults
+def test_a_trainer_that_dies_costs_a_model_and_no_incident(kafka, topic, monkeypatch):
+    story = Story(kafka, topic)
+    story.send(FIRST_FAULT + 50)
+    with Threaded(kafka, story.settings) as replica:
+        until(story.scored, pause=0.3)
+        with monkeypatch.context() as patch:
+            patch.setattr(retrainer, "learn", lambda *_: 1 / 0)
+            story.send()
+            until(story.scored, pause=0.3)
+        assert replica.pipeline.stats.retrain_failures
+
+    def changes(alerts):
+        return sorted((a.key, a.kind, a.status) for a in alerts if a.status != "update")
+
+    assert changes(story.alerts()) == changes(story.undisturbed())
+
+
+@faults
+def test_a_retrain_that_ends_after_its_partition_has_moved(kafka, topic, monkeypatch):
+    story = Story(kafka, topic, partitions=(2,))
+    story.send(FIRST_FAULT)
+    begun, allowed, learn = threading.Event(), threading.Event(), retrainer.learn
+
+    def held_up(*arguments):
+        if threading.current_thread().name.startswith("retrainer") and not begun.is_set():
+            begun.set()
+            allowed.wait(240)
+        return learn(*arguments)
+
+    with Threaded(kafka, story.settings) as first:
+        until(story.scored, pause=0.3)
+        monkeypatch.setattr(retrainer, "learn", held_up)
+        try:
+            while not begun.is_set():
+                story.send(10)
+                until(story.scored)
+            with Threaded(kafka, story.settings) as second:
+                until(lambda: second.count("assigned_partitions") == 1)
+                allowed.set()
+                finish(story)
+                assert len(first.pipeline.status() + second.pipeline.status()) == 6
+        finally:
+            allowed.set()
