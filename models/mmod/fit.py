@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from oddwatch.models.mmod.hull import MAX_REFERENCES
 from oddwatch.models.mmod.packed import DIRECTIONS, HEADER, Floats, packed_size, unpack
-from oddwatch.models.mmod.score import ODD, Values, table_parts
+from oddwatch.models.mmod.score import Values, table_parts
 from oddwatch.models.mmod.solver import Matrix, Moments, Solution, iterate
 
 MIN_ROWS = 32
@@ -14,6 +14,9 @@ MIN_ROWS = 32
 TRIM = 0.25
 MAX_TRIM = 0.5
 
+READMIT = 4.0
+"""Trimmed rows under this score return. It is generous: the fit that judges them lacks them."""
+
 ITERATIONS = 0
 """Rounds of the paper's solver after the closed form. More were measured to detect no better."""
 
@@ -21,6 +24,7 @@ SHRINKAGE = 0.03
 """Whitening stops short, so that duplicate channels do not magnify rounding."""
 
 METRIC_RIDGE = 1e-3
+MIN_WEIGHT = 1e-3
 
 APART = 0.1
 """A row's neighbours must be this share of the window away, or a lasting fault explains itself."""
@@ -28,10 +32,12 @@ APART = 0.1
 SAMPLE = 2
 """Rows that are judged for each reference row kept. Scoring them is nearly all of a fit's cost."""
 
-MIN_SPREAD = 0.02
-"""Where rows repeat exactly, most residuals are zero and so is their MAD."""
+MIN_OWN_SPREAD = 0.1
+MIN_SHARED_SPREAD = 0.01
+"""A lone channel, or rows that repeat, leave most residuals at 0. The first floor is
+for one channel, and falls with the root of their number, as a real spread does."""
 
-MAD_TO_DEVIATION = 1.4826
+NORMAL_QUARTILE = 0.6745
 TINY = 1e-6
 
 
@@ -74,7 +80,7 @@ def fit_packed(
         count = len(x) - int(trim * len(x))
         packed, scores = fit(np.sort(np.argsort(scores, kind="stable")[:count]))
         # The second fit lacks the healthy tails as well as the outliers. Let the tails back in.
-        packed, _ = fit(np.flatnonzero(scores <= max(np.sort(scores)[count - 1], ODD)))
+        packed, _ = fit(np.flatnonzero(scores <= max(np.sort(scores)[count - 1], READMIT)))
     return packed
 
 
@@ -122,8 +128,9 @@ def _pack(
 
     A, B, M = shared_space(a, b, iterations)
     A, B = A / _deviation(a @ A), B / _deviation(b @ B)
-    correlation = np.maximum(np.mean((a @ A) * (b @ B), axis=0), TINY)
-    A, B = A * correlation, B * correlation
+    # A direction counts by the share of its variance that the other feed explains.
+    weight = np.maximum(np.mean((a @ A) * (b @ B), axis=0) ** 2, MIN_WEIGHT)
+    A, B = A * weight, B * weight
     table = np.hstack([a, a @ A, b, b @ B])[np.searchsorted(kept, references)]
 
     packed = np.zeros(packed_size(dx, dy, rows), np.float32)
@@ -134,7 +141,7 @@ def _pack(
     model.scaler[:] = np.column_stack([coarse, mean - coarse, gain]).ravel()
     model.map_x[:] = np.hstack([white_x, white_x @ A]).ravel()
     model.map_y[:] = np.hstack([white_y, white_y @ B]).ravel()
-    model.metric[:] = (M / np.outer(correlation, correlation)).ravel()
+    model.metric[:] = (M / np.sum(M * M) / np.outer(weight, weight)).ravel()
     model.table[:] = table.T.ravel()
     return packed
 
@@ -142,9 +149,10 @@ def _pack(
 def _calibrate(packed: Floats, raw: Floats, kept: NDArray[np.intp]) -> Floats:
     """Store the median and spread of the kept rows' parts, and give every row's score."""
     model = unpack(packed)
-    model.median[:] = np.median(raw[kept], axis=0)
-    mad = np.median(np.abs(raw[kept] - model.median), axis=0)
-    model.spread[:] = np.maximum(MAD_TO_DEVIATION * mad, MIN_SPREAD)
+    # Not the MAD, which is 0 for a machine that stands still half of the time.
+    model.median[:], upper = np.sort(raw[kept], axis=0)[[len(kept) // 2, len(kept) * 3 // 4]]
+    floor = [*MIN_OWN_SPREAD / np.sqrt([model.dx, model.dy]), MIN_SHARED_SPREAD, MIN_SHARED_SPREAD]
+    model.spread[:] = np.maximum((upper - model.median) / NORMAL_QUARTILE, floor)
     return np.max((raw - model.median) / model.spread, axis=1)
 
 

@@ -4,13 +4,13 @@ A table is flat, `[coordinate, reference]`, so that a distance is a few vector i
 Nothing here allocates.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from oddwatch.models.mmod.packed import Floats
-
-NEIGHBOURS = 10
+from oddwatch.models.mmod.packed import NEIGHBOURS, Floats
 
 RIDGE = np.float32(0.1)
 """Added to the neighbours' Gram matrix, once that has a mean diagonal of 1."""
@@ -24,7 +24,10 @@ INDEX = np.int32(MAX_REFERENCES - 1)
 FARTHEST = np.int32(np.iinfo(np.int32).max)
 TINY = np.float32(1e-20)
 
-kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy", _nrt=False)
+NO_ALLOCATION: dict[str, Any] = {"cache": True, "nogil": True, "_nrt": False}
+"""Without numba's runtime a slice costs no reference count, and allocating fails to compile."""
+
+kernel = njit(fastmath=True, error_model="numpy", **NO_ALLOCATION)
 
 
 @kernel
@@ -54,10 +57,10 @@ def find_nearest(
     lows[:] = FARTHEST
     for start in range(0, n - LANES + 1, LANES):
         block = keys[start : start + LANES]
-        for lane in range(LANES):
+        for lane in range(len(lows)):
             lows[lane] = min(lows[lane], block[lane])
     bound = FARTHEST
-    for lane in range(LANES):
+    for lane in range(len(lows)):
         bound = min(bound, lows[lane] if _rank(lows, lows[lane]) >= NEIGHBOURS - 1 else FARTHEST)
 
     found = np.uint64(0)
@@ -67,7 +70,7 @@ def find_nearest(
         found += np.uint64(key <= bound)
     close = keys[:found]
     for key in close:
-        lows[min(_rank(close, key), NEIGHBOURS)] = key
+        lows[min(int(_rank(close, key)), NEIGHBOURS)] = key
     for j in range(NEIGHBOURS):
         nearest[j] = lows[j] & INDEX
 
@@ -94,12 +97,15 @@ def gather(table: Floats, query: Floats, nearest: NDArray[np.int32], edges: Floa
 def solve_weights(edges: Floats, gram: Floats, weights: Floats) -> None:
     """Solve `(G / mean(diag G) + RIDGE I) w = 1` for `G = EE'`, clip at 0 and normalise."""
     m = NEIGHBOURS
-    gram[:] = 0
-    for start in range(0, len(edges), m):
-        edge = edges[start:]
+    for i in range(m * m):
+        gram[i] = 0
+    for axis in range(len(edges) // m):
+        edge = edges[axis * m :]
         for i in range(m):
+            at = edge[i]
             for j in range(m):
-                gram[i * m + j] += edge[i] * edge[j]
+                if j <= i:
+                    gram[i * m + j] += at * edge[j]
     trace = TINY
     for i in range(m):
         trace += gram[i * m + i]
@@ -107,18 +113,23 @@ def solve_weights(edges: Floats, gram: Floats, weights: Floats) -> None:
         gram[i * m + i] += RIDGE * trace / np.float32(m)
         weights[i] = trace
 
-    # The matrix is positive definite, so elimination needs no pivoting.
+    # The matrix is positive definite, so elimination needs no pivoting. Every loop has a fixed
+    # length and a test inside, so that the compiler unrolls them all.
     for i in range(m):
-        inverse = np.float32(1) / gram[i * m + i]
-        for row in range(i + 1, m):
-            factor = gram[i * m + row] * inverse
-            for j in range(row, m):
-                gram[row * m + j] -= factor * gram[i * m + j]
-            weights[row] -= factor * weights[i]
-    for i in range(m - 1, -1, -1):
-        for j in range(i + 1, m):
-            weights[i] -= gram[i * m + j] * weights[j]
-        weights[i] /= gram[i * m + i]
+        inverse = gram[i * m + i] = np.float32(1) / gram[i * m + i]
+        for row in range(m):
+            if row > i:
+                factor = gram[row * m + i] * inverse
+                weights[row] -= factor * weights[i]
+                for j in range(m):
+                    if i < j <= row:
+                        gram[row * m + j] -= factor * gram[j * m + i]
+    for back in range(m):
+        i = m - 1 - back
+        weight = weights[i] = weights[i] * gram[i * m + i]
+        for j in range(m):
+            if j < i:
+                weights[j] -= gram[i * m + j] * weight
 
     total = np.float32(0)
     for i in range(m):
@@ -136,5 +147,5 @@ def residual(edges: Floats, weights: Floats) -> float:
         edge, miss = edges[start:], np.float32(0)
         for j in range(NEIGHBOURS):
             miss += edge[j] * weights[j]
-        total += miss * miss
+        total += float(miss * miss)
     return np.sqrt(total)

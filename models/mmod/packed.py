@@ -16,8 +16,11 @@ PARTS = 4
 """ex, ey, c and g: each feed's own residual, the cross residual, and the disagreement."""
 EX, EY, CROSS, GAP = range(PARTS)
 
-DIRECTIONS = 10
+DIRECTIONS = 16
 """The most directions that the shared space has: the paper's k."""
+
+NEIGHBOURS = 10
+"""The reference rows that a pair is rebuilt from."""
 
 HEADER = 4
 
@@ -43,6 +46,14 @@ def packed_size(dx: int, dy: int, rows: int) -> int:
     k = min(DIRECTIONS, dx, dy)
     maps = dx * (dx + k) + dy * (dy + k)
     return HEADER + 2 * PARTS + 3 * (dx + dy) + maps + k * k + (dx + dy + 2 * k) * rows
+
+
+def check_packed(packed: Floats, dx: int, dy: int) -> None:
+    """Refuse a damaged model, because the kernels trust the header and check no index."""
+    shape, references = packed[: HEADER - 1].tolist(), packed[HEADER - 1]
+    whole = references >= NEIGHBOURS and packed_size(dx, dy, int(references)) <= len(packed)
+    if shape != [dx, dy, min(DIRECTIONS, dx, dy)] or not whole:
+        raise ValueError(f"This is not a whole MMOD model of {dx} and {dy} channels.")
 
 
 @njit(cache=True, nogil=True, inline="always")

@@ -8,14 +8,24 @@ from numpy.typing import NDArray
 
 from oddwatch.models.mmod.hull import (
     LANES,
-    NEIGHBOURS,
+    NO_ALLOCATION,
     find_nearest,
     gather,
     kernel,
     residual,
     solve_weights,
 )
-from oddwatch.models.mmod.packed import CROSS, DIRECTIONS, EX, EY, GAP, PARTS, Floats, unpack
+from oddwatch.models.mmod.packed import (
+    CROSS,
+    DIRECTIONS,
+    EX,
+    EY,
+    GAP,
+    NEIGHBOURS,
+    PARTS,
+    Floats,
+    unpack,
+)
 
 Values = NDArray[np.floating]
 
@@ -24,6 +34,9 @@ ODD = 3.5
 
 FAR = 1e6
 """Coordinates are held to this many standard deviations, so that their squares stay finite."""
+
+SAME = 1e-3
+"""Coordinates this close differ only by rounding."""
 
 SYSTEM = NEIGHBOURS * (NEIGHBOURS + 2)
 
@@ -39,12 +52,13 @@ class Verdict(IntEnum):
 
 def verdict(parts: Values, threshold: float = ODD) -> Verdict:
     """Name the type of an odd pair from its four parts, which may be averages over an incident."""
-    first, second = parts[EX] > threshold, parts[EY] > threshold
-    if first and second:
+    lesser, greater = sorted((parts[EX], parts[EY]))
+    if greater <= threshold:
+        return Verdict.MISMATCH
+    # Near the threshold, one feed is not cleared for falling just short of the other.
+    if lesser > min(threshold, greater / 2):
         return Verdict.BOTH
-    if first or second:
-        return Verdict.FIRST if first else Verdict.SECOND
-    return Verdict.MISMATCH
+    return Verdict.FIRST if parts[EX] > parts[EY] else Verdict.SECOND
 
 
 @njit(cache=True, nogil=True)
@@ -72,6 +86,25 @@ def table_parts(packed: Floats, x: Values, y: Values, skip: NDArray[np.int64]) -
     return parts
 
 
+@njit(cache=True, nogil=True)
+def own_references(packed: Floats, x: Values, y: Values) -> NDArray[np.int64]:
+    """For each pair, the range that holds one reference equal to it, or an empty range."""
+    model = unpack(packed)
+    table = model.table.reshape(-1, model.references)
+    point = np.empty(len(table), np.float32)
+    skip = np.zeros((len(x), 2), np.int64)
+    for i in range(len(x)):
+        _locate(packed, x[i], y[i], point)
+        for j in range(model.references):
+            axis = 0
+            while axis < len(point) and abs(table[axis, j] - point[axis]) < SAME:
+                axis += 1
+            if axis == len(point):
+                skip[i, 0], skip[i, 1] = j, j + 1
+                break
+    return skip
+
+
 @kernel
 def _locate(packed: Floats, x: Values, y: Values, scratch: Floats) -> None:
     """Write the pair's coordinates at the start of `scratch`."""
@@ -82,7 +115,7 @@ def _locate(packed: Floats, x: Values, y: Values, scratch: Floats) -> None:
 
 
 # Without fastmath, which would add the two halves of a mean in float32.
-@njit(cache=True, nogil=True, _nrt=False)
+@njit(**NO_ALLOCATION)
 def _project(values: Values, scaler: Floats, linear: Floats, point: Floats) -> None:
     point[:] = 0
     for channel in range(len(scaler) // 3):
@@ -104,8 +137,9 @@ def _measure(packed: Floats, skip: tuple[int, int], scratch: Floats, out: Values
     out[EY] = np.sqrt(_rebuild(model.table, point, b, b, skip, work))
     there = _rebuild(model.table, point, u, v, skip, work)
     back = _rebuild(model.table, point, v, u, skip, work)
-    out[CROSS] = np.sqrt(np.sqrt(there * back))
-    out[GAP] = _disagreement(point[u[0] :], point[v[0] :], model.metric, k)
+    out[CROSS], out[GAP] = _disagreement(
+        there * back, point[u[0] :], point[v[0] :], model.metric, k
+    )
     for part in range(PARTS):
         out[part] = (out[part] - model.median[part]) / model.spread[part]
 
@@ -133,11 +167,18 @@ def _rebuild(
 
 
 @kernel
-def _disagreement(u: Floats, v: Floats, metric: Floats, k: int) -> float:
-    """`|u - v|_M / sqrt(|u|_M^2 + |v|_M^2)`"""
-    apart, size = 0.0, 1e-12
+def _disagreement(
+    cross: float, u: Floats, v: Floats, metric: Floats, k: int
+) -> tuple[float, float]:
+    """c and g: the squared cross residual and `|U - V|_M^2`, each over the pair's squared size.
+
+    Sizes start at one direction's variance, or noise would pass for disagreement near the mean.
+    """
+    apart, size, metric_size = 0.0, 1.0, 1.0
     for i in range(k):
+        size += u[i] * u[i] + v[i] * v[i]
         for j in range(k):
-            apart += metric[i * k + j] * (u[i] - v[i]) * (u[j] - v[j])
-            size += metric[i * k + j] * (u[i] * u[j] + v[i] * v[j])
-    return np.sqrt(max(apart, 0.0) / max(size, 1e-12))
+            weight = np.float64(metric[i * k + j])
+            apart += weight * (u[i] - v[i]) * (u[j] - v[j])
+            metric_size += weight * (u[i] * u[j] + v[i] * v[j])
+    return np.sqrt(cross / size), np.sqrt(max(apart, 0.0) / max(metric_size, 1.0))
