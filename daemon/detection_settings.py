@@ -1,8 +1,8 @@
 """The settings of the pipeline."""
 
-from pydantic import BaseModel, Field
+from datetime import timedelta
 
-from oddwatch.daemon.settings import Duration
+from pydantic import BaseModel, Field
 
 
 class DetectionSettings(BaseModel):
@@ -19,7 +19,7 @@ class DetectionSettings(BaseModel):
     )
     window: int = Field(2048, ge=512, le=65536, description="Records that a key is retrained on.")
     max_keys: int = Field(50_000, ge=1, description="Keys a replica holds. More are refused.")
-    expire_after: Duration | None = Field(
+    expire_after: timedelta | None = Field(
         None, description="Forget an established key after this long without a record."
     )
     device: str = Field("cpu", description="The torch device that trains.")

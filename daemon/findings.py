@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from oddwatch.daemon.alerts import Channel, Kind, Severity
-from oddwatch.daemon.incidents import Announcer, Key, micros
+from oddwatch.daemon.incidents import Announcer, Key
 from oddwatch.models.mmod.score import Verdict
 from oddwatch.models.stream import judge
 from oddwatch.models.stream.series import Series
@@ -41,15 +41,13 @@ def report(
         for topic in [(kind, state) for kind in ("anomaly", "stuck", "drift")]:
             if topic in key.incidents:
                 announcer.resolve(key, topic, time, "muted", **common)
-        series.clear()
         return
 
     common["score"] = round(float(series.state["score"]), 3)
     topic = "anomaly", state
     if events & judge.RESOLVED:
-        learned = series.ended("anomaly", micros(key.incidents[topic].started), time)
+        learned = events & judge.CYCLE
         announcer.resolve(key, topic, time, "learned" if learned else "recovered", **common)
-        series.close_anomaly()
     elif events & (judge.OPENED | judge.UPDATED):
         details = common | {"channels": _channels(series, "anomaly", feeds)}
         if len(feeds) == 2:
@@ -61,6 +59,8 @@ def report(
             severity = "critical" if series.state["critical"] else "warning"
             if key.incidents[topic].kind == "anomaly" and details.get("pair_type") == "BC":
                 del details["pair_type"], details["feed"]  # a fault that is ebbing is no mismatch
+            elif details.get("pair_type") != "BC":
+                details["kind"] = "anomaly"
             announcer.update(key, topic, time, severity=severity, **details)
 
     for event, kind, severity in _CHANNEL_INCIDENTS:
@@ -68,17 +68,12 @@ def report(
             continue
         topic, channels = (kind, state), _channels(series, kind, feeds)
         if not channels:
-            learned = kind == "drift" and series.ended(
-                kind, micros(key.incidents[topic].started), time
-            )
+            learned = kind == "drift" and events & judge.SLOW_CYCLE
             announcer.resolve(key, topic, time, "learned" if learned else "recovered", **common)
         elif topic in key.incidents:
             announcer.update(key, topic, time, channels=channels, **common)
         else:
             announcer.open(key, topic, kind, severity, time, time, channels=channels, **common)
-    series.state["alerting"] = any(
-        (kind, state) in key.incidents for kind in ("anomaly", "stuck", "drift")
-    )
 
 
 def _channels(series: Series, kind: str, feeds: tuple[str, ...]) -> list[Channel]:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from oddwatch.models.mmod.fit import MIN_ROWS, fit_packed
 from oddwatch.models.mmod.score import table_parts
 from oddwatch.models.stream.evidence import FLAT_STEP, filter_part, residual_part, residuals
-from oddwatch.models.stream.prepare import Sample
+from oddwatch.models.stream.prepare import Sample, find_faults
 from oddwatch.models.stream.state import (
     BLOCK,
     LIMITS,
@@ -25,7 +25,6 @@ Mask = NDArray[np.bool_]
 def model(
     sample: Sample,
     weights: Floats,
-    order: NDArray[np.int64],
     count: int,
     split: int,
     tuning: Tuning,
@@ -35,16 +34,21 @@ def model(
     width, network = len(fit), network_for(len(fit))
     suspect = sample.suspect.repeat(BLOCK)
     inside = rows[_near(np.abs(rows).max(axis=1), suspect, tuning.trim, 1.5)]
-    fit["low"], fit["high"] = inside.min(axis=0), inside.max(axis=0)
-    errors = residuals(network, weights, fit, tuning.trust, rows)
+    fit["low"], fit["high"] = inside.min(axis=0) - tuning.reach, inside.max(axis=0) + tuning.reach
+    trust = tuning.trust * count / (count + tuning.trust_age)
+    errors = residuals(network, weights, fit, trust, rows)
 
     floor = np.where(fit["flat"], 1, tuning.ridge).astype(np.float32)
     kept = np.ones(len(rows), bool)
     if suspect.any() and tuning.trim:
         # Start from the rows that the trainer's mask keeps, then take back all that fit them.
         best = _near(np.square(errors).sum(axis=1), suspect, tuning.trim, 0)
-        distance = (errors @ _precision(errors[best], floor, tuning) * errors).sum(axis=1)
-        kept = _near(np.sqrt(distance + 0.1 * width), suspect, tuning.trim, tuning.far)
+        precision = _precision(errors[best], floor, tuning)
+        pull = errors @ precision
+        distance = np.sqrt((pull * errors).sum(axis=1).clip(0) + 0.1 * width)
+        culprit = (np.square(pull) / precision.diagonal()).argmax(axis=1)
+        cut = tuning.far * np.quantile(distance, 1 - tuning.trim)
+        kept = ~find_faults(distance, culprit, cut, suspect, tuning)
     whole = kept.reshape(-1, BLOCK).all(axis=1)
     whole = whole if whole.mean() > 0.25 else kept[BLOCK - 1 :: BLOCK]
     level, activity, doubt = _filters(sample, whole, count, tuning)
@@ -60,8 +64,9 @@ def model(
     spike = (np.square(pull) / residual_precision.diagonal()).max(axis=1)
 
     limits = np.zeros(1, LIMITS)
-    unit = limits["residual_unit"] = max(distance[kept].mean(), 0.3)
-    limits["spike"] = tuning.spike_limit * max(np.sqrt(np.quantile(spike, 0.99)), 2.5)
+    unit = limits["residual_unit"] = max(distance[kept].mean(), tuning.least_unit)
+    limits["spike"] = max(np.sqrt(np.quantile(spike, tuning.tail)), 2.7)
+    limits["trust"] = trust
     pair = np.zeros(0, np.float32)
     if (
         split
@@ -69,7 +74,7 @@ def model(
         and fit["active"][:split].any()
         and fit["active"][split:].any()
     ):
-        pair, limits["pair_unit"] = _pair(rows[kept], order.repeat(BLOCK)[kept], split)
+        pair, limits["pair_unit"] = _pair(rows[kept], sample.order.repeat(BLOCK)[kept], split)
         limits["split"] = split
     strength = _strengths(
         distance.reshape(-1, BLOCK)[whole], unit, level, activity, tuning.record()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from oddwatch.models.stream.judge import REQUEST, SWITCH
 from oddwatch.models.stream.loop import CURSOR, END, EVENTS, SLOT, Options, Rows
 from oddwatch.models.stream.retrainer import Retrainer
-from oddwatch.models.stream.series import Series
+from oddwatch.models.stream.series import JOINING, Series
 from oddwatch.models.stream.shelf import Shelf, widen, widen_blocks
 from oddwatch.models.stream.state import network_for
 from oddwatch.models.stream.tuning import Tuning
@@ -24,8 +24,6 @@ WARMUP = 299
 MAX_CHANNELS = 1024
 SECOND_FEED = "1/"
 """In a pair, the prefix of the second feed's channels. The first feed's sort before it."""
-JOINING = 256
-"""A channel that appears later joins the model after this many records."""
 
 
 class Table(NamedTuple):
@@ -127,16 +125,7 @@ class Detector:
 
         Blocks only for a retrain that is due and not finished.
         """
-        count = len(table.series)
-        out = Rows(
-            table.values,
-            table.time,
-            table.muted,
-            score=np.full(count, np.nan, np.float32),
-            alert=np.zeros(count, bool),
-            late=np.zeros(count, bool),
-            expected=np.full((count * explain, table.values.shape[1]), np.nan),
-        )
+        out = Rows.blank(table.values, table.time, table.muted, explain)
         # NumPy sorts 16-bit numbers by radix, several times faster.
         small = table.series.astype(np.int16) if len(self._places) < 1 << 15 else table.series
         order, refused = np.argsort(small, kind="stable")[np.count_nonzero(small < 0) :], []
@@ -233,11 +222,10 @@ class Detector:
                 tasks[mine] = part
             stopped = going[tasks[going, EVENTS] & ~SWITCH > 0]
             for i in stopped:
-                series, events = self.series[numbers[i]], int(tasks[i, EVENTS])
-                if events & ~REQUEST:
-                    listener(series, events, int(order[tasks[i, CURSOR] - 1]))
-                if events & REQUEST:
-                    series.request()
+                series, row = self.series[numbers[i]], int(order[tasks[i, CURSOR] - 1])
+                events = series.settle(int(tasks[i, EVENTS]), int(rows.time[row]))
+                if events != REQUEST:
+                    listener(series, events, row)
             going = stopped[tasks[stopped, CURSOR] < tasks[stopped, END]]
             if not len(going):
                 # Waiting for models last of all lets the most retrains gather into each stack.

@@ -35,7 +35,13 @@ def follow(channel: Record, fit: Record, tuning: Record) -> None:
             channel.smooth = _within(channel.smooth, fit.centre, FLAT_STEP * fit.scale)
             channel.last = _within(channel.last, fit.centre, FLAT_STEP * fit.scale)
         value = _within(value, fit.centre + channel.offset, SMOOTHED_REACH * fit.scale)
-    channel.activity += tuning.activity_smoothing * (abs(value - channel.last) - channel.activity)
+    step = abs(value - channel.last)
+    channel.jumped = max(channel.jumped - 1, 0)
+    if fit.active:
+        if step > tuning.jump * (fit.activity_centre + fit.activity_spread) * fit.scale:
+            channel.jumped = 30
+        step = min(step, (fit.activity_centre + tuning.step_cap * fit.activity_spread) * fit.scale)
+    channel.activity += tuning.activity_smoothing * (step - channel.activity)
     channel.smooth += tuning.smoothing * (value - channel.smooth)
     channel.last = value
     if not channel.held:
@@ -123,9 +129,10 @@ def weigh(
     channels: Records,
     fit: Records,
     skip_named: bool,
+    limits: Record,
     tuning: Record,
     scratch: Floats,
-) -> tuple[float, float, float, float]:
+) -> tuple[float, float, float, float, float]:
     """The squared residual, level and activity views, and the worst channel's squared residual.
 
     Channels that are missing, stuck or, if asked, already named by an incident are left out: they
@@ -142,11 +149,11 @@ def weigh(
         absent += out
     if absent:
         _complete(precision, scratch[INPUT], scratch[ABSENT])
-    residual(network, weights, fit, tuning.trust, scratch)
+    residual(network, weights, fit, limits.trust, scratch)
     if absent:
         _complete(residual_precision, scratch[ERROR], scratch[ABSENT])
 
-    distance = level = activity = spike = 0.0
+    distance = level = activity = spike = strain = 0.0
     for j in range(len(channels)):
         channel = channels[j]
         pull = _pull(residual_precision, scratch[ERROR], j)
@@ -159,16 +166,26 @@ def weigh(
         unrest = (unrest if unrest > 0 else tuning.calming * unrest) ** 2
         spike, level = max(spike, own), max(level, channel.level**2)
         activity += unrest
-        blame = own + tuning.blame_level * channel.level**2 + tuning.blame_activity * unrest
+        if not skip_named:
+            capped = min(own, (2 * tuning.strain_limit * limits.spike) ** 2)
+            channel.strain += tuning.strain_rate * (capped - channel.strain)
+        strain = max(strain, channel.strain)
+        blame = (
+            tuning.blame_residual * own
+            + tuning.blame_level * channel.level**2
+            + tuning.blame_activity * unrest
+        )
         channel.blame += tuning.smoothing * (blame - channel.blame)
     present = max(len(channels) - absent, 1)
-    return max(distance, 0.0) / present, level, activity / present, spike
+    return max(distance, 0.0) / present, level, activity / present, spike, strain
 
 
 @compiled
 def residual_part(distance: float, unit: float, tuning: Record) -> float:
     """The residual view's term in the logarithm of the score."""
-    return float(tuning.residual_weight / 2 * np.log(tuning.soft + distance / unit))
+    return float(
+        tuning.residual_weight / 2 * np.log(tuning.soft + min(distance / unit, tuning.part_cap**2))
+    )
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddwatch.models.stream.state import Floats, Record, compiled
+from oddwatch.models.stream.state import Record, compiled
 
 ABSURD = 1e18
 """Values are held to this distance from the origin, so that their squares fit in float32."""
@@ -14,49 +14,42 @@ this factor longer than it ever did."""
 
 
 @compiled
-def take(channel: Record, fit: Record, reading: float, time: int, history: Floats) -> None:
+def take(channel: Record, fit: Record, reading: float, time: int, may_change: bool) -> bool:
     """Set `channel.value`: float32, less the origin, or NaN if there is nothing to score.
 
-    `history` is the channel's column of the window.
+    True if the channel turned out to be a counter, or not to be one, which voids its history.
     """
     channel.value = np.nan
     if not np.isfinite(reading) or (not fit.active and abs(reading) > ABSURD):
-        return
+        return False
     previous, elapsed = channel.reading, (time - channel.reading_time) * 1e-6
     channel.reading, channel.reading_time = reading, time
     if channel.seen:
         _count_run(channel, reading == previous)
-        was_counter = channel.counter
-        if not channel.fell:
-            _watch_for_counter(channel, fit, reading, previous)
-        if channel.counter != was_counter:
-            history[:] = np.nan
-            fit.active, channel.seen = False, 0
-            channel.baseline_spread = 0
+        reset = channel.counter and 0 <= reading < previous / 2
+        channel.rises += reading > previous
+        channel.fell |= reading < previous and not reset
+        counter = channel.rises >= COUNTER_RISES and not channel.fell
+        if counter != channel.counter and may_change and not (counter and fit.active):
+            channel.counter, fit.active = counter, False
+            channel.restarted, channel.baseline_spread = channel.seen, 0
+            return True
         if channel.counter:
-            if reading < previous or elapsed <= 0:  # a reset, or no time to divide by
-                return
+            if reset or elapsed <= 0:
+                return False
             reading = (reading - previous) / elapsed
 
-    # The origin is the median of the first three readings, since a first reading is often junk.
+    # The origin is the median of three readings, since a first reading is often junk.
     channel.seen += 1
-    if channel.seen < 3:
+    if channel.seen < channel.restarted + 3:
         channel.before, channel.origin = channel.origin, reading
-        return
-    if channel.seen == 3:
+        return False
+    if channel.seen == channel.restarted + 3:
         low, high = min(channel.before, channel.origin), max(channel.before, channel.origin)
         channel.origin = min(max(reading, low), high)
         channel.last = channel.smooth = channel.activity = channel.creep = channel.slow = 0
     channel.value = min(max(reading - channel.origin, -ABSURD), ABSURD)
-
-
-@compiled
-def _watch_for_counter(channel: Record, fit: Record, reading: float, previous: float) -> None:
-    if reading > previous:
-        channel.rises += 1
-        channel.counter |= channel.rises >= COUNTER_RISES and not fit.active
-    elif reading < previous and not (channel.counter and 0 <= reading < previous / 2):
-        channel.fell, channel.counter = True, False
+    return False
 
 
 @compiled

@@ -8,6 +8,8 @@ from oddwatch.models.stream.window import take_back
 
 OPENED, UPDATED, RESOLVED, STUCK, DRIFT, MUTED, REQUEST, SWITCH = (1 << bit for bit in range(8))
 """Why the record loop hands a series back to its caller."""
+CYCLE, SLOW_CYCLE = 1 << 8, 1 << 9
+"""Added to `RESOLVED`, and to `DRIFT`, when the incident turned out to be a cycle."""
 
 NAMED_SHARE = 0.3
 """A channel is named if it has this much of the worst channel's blame."""
@@ -20,7 +22,7 @@ LONGEST_PATIENCE, PATIENCE_SHARE = 40, 0.02
 
 
 @compiled
-def judge(series: Record, channels: Records, rest: float, tuning: Record) -> int:
+def judge(series: Record, channels: Records, fit: Records, rest: float, tuning: Record) -> int:
     """Move the anomaly incident on by one score. `rest` is the score without the named channels."""
     events = 0
     if not series.open:
@@ -38,13 +40,13 @@ def judge(series: Record, channels: Records, rest: float, tuning: Record) -> int
     patience = tuning.patience + min(PATIENCE_SHARE * series.age, LONGEST_PATIENCE)
     displaced = False
     for j in range(len(channels)):
-        displaced |= _hold(channels[j], patience, tuning)
-    series.firm |= series.score > tuning.firm
+        displaced |= _hold(channels[j], fit[j].wander, patience, tuning)
+    series.firm |= series.size > tuning.firm
     if rest >= 1 and series.since_update > UPDATE_GAP and _name(channels):
         series.since_update = 0
         events |= UPDATED
 
-    series.strong += series.score >= tuning.critical_score
+    series.strong += series.size >= tuning.critical_score
     if series.strong >= tuning.critical_records and not series.critical:
         series.critical = True
         events |= UPDATED
@@ -68,23 +70,27 @@ def _name(channels: Records) -> bool:
 
 
 @compiled
-def _hold(channel: Record, patience: float, tuning: Record) -> bool:
+def _hold(channel: Record, wander: float, patience: float, tuning: Record) -> bool:
     """Whether the channel is displaced. A held channel's creep is not followed.
 
     Its own wander can carry a displaced channel back under the threshold for a while, so it is
     let go only when it is much nearer to its old place than to its new one.
     """
     if not channel.held:
-        if abs(channel.level) < tuning.hold or np.isnan(channel.value):
+        if abs(channel.level) < (
+            tuning.jump_hold if channel.jumped else tuning.hold + tuning.give * wander
+        ) or np.isnan(channel.value):
             return False
         channel.held, channel.shift, channel.calm = True, channel.level, 0
-    near = min(max(RETURN_SHARE * abs(channel.shift), 1.0), tuning.hold)
+    near = min(max(RETURN_SHARE * abs(channel.shift), 1.0), tuning.near)
     if channel.level * np.sign(channel.shift) > near and channel.gone < LONGEST_PATIENCE:
         channel.shift += tuning.creep_rate * (channel.level - channel.shift)
         channel.calm = 0
         return True
     channel.calm += 1
     channel.held = channel.calm < patience
+    if not channel.held:
+        channel.creep = channel.smooth
     return False
 
 

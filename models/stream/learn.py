@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from oddwatch.models.stream import calibrate, prepare
 from oddwatch.models.stream.state import BLOCK, Floats, Model, network_for
 from oddwatch.models.stream.tuning import Tuning
+from oddwatch.models.stream.window import PROBATION, filled
 
 CLIP = 8.0
 """Training inputs are held to this many deviations, so that a kept outlier cannot wreck a step."""
@@ -17,24 +18,29 @@ ELEMENTS = 1 << 19
 
 
 class Job(NamedTuple):
-    """Everything that a retrain reads. Equal jobs give equal models, bit for bit."""
+    """Everything that a retrain reads. Equal jobs give equal models, bit for bit.
 
-    blocks: Floats
-    order: NDArray[np.int64]  # each block's record count, or LESSON
+    The arrays are the series' own, not copies: it learns nothing until the model is switched in.
+    """
+
+    window: Floats
+    window_order: NDArray[np.int64]
+    learned: int  # how many of the window's rows to use
+    lessons: Floats
     weights: Floats  # to start from; empty for a fresh start
     warm_until: int  # blocks up to this count were learned without being judged
     count: int
     split: int
 
-
-LESSON = -1
-"""The order of a block that was declared normal. It is never trimmed."""
+    @property
+    def rows(self) -> int:
+        blocks = min(self.learned // BLOCK, len(self.window) - PROBATION - 1)
+        return BLOCK * (len(self.lessons) + blocks)
 
 
 def stack_key(job: Job) -> tuple[int, int, bool]:
     """Jobs with the same key can share a stack."""
-    rows = 1 << (BLOCK * len(job.blocks) - 1).bit_length()
-    return job.blocks.shape[2], rows, not len(job.weights)
+    return job.window.shape[2], 1 << (job.rows - 1).bit_length(), not len(job.weights)
 
 
 def stack_size(job: Job) -> int:
@@ -50,10 +56,7 @@ def learn(jobs: Sequence[Job], tuning: Tuning, device: str) -> list[Model | None
 
     width, rows, fresh = stack_key(jobs[0])
     network = network_for(width)
-    samples = [
-        prepare.sample(job.blocks, job.order == LESSON, job.order <= job.warm_until, tuning)
-        for job in jobs
-    ]
+    samples = [_sample(job, tuning) for job in jobs]
     # Windows are repeated up to a common length. Torch multiplies a lone matrix another way, which
     # for a code of one rounds differently, so there a lone job is stacked with itself.
     members = list(range(len(jobs))) * (2 if len(jobs) == 1 == network.code else 1)
@@ -66,13 +69,16 @@ def learn(jobs: Sequence[Job], tuning: Tuning, device: str) -> list[Model | None
     plan = Plan(steps, tuning.batch, tuning.rate, tuning.trim, mask_every=32, anneal=True)
     stack.train(stack.tensor(inputs), plan, stack.tensor(exempt))
 
-    models: list[Model | None] = []
-    for job, sample, weights in zip(jobs, samples, stack.weights(), strict=False):
-        finite = np.isfinite(weights).all()
-        model = (
-            calibrate.model(sample, weights, job.order, job.count, job.split, tuning)
-            if finite
-            else None
-        )
-        models.append(model)
-    return models
+    return [
+        calibrate.model(sample, weights, job.count, job.split, tuning)
+        if np.isfinite(weights).all()
+        else None
+        for job, sample, weights in zip(jobs, samples, stack.weights(), strict=False)
+    ]
+
+
+def _sample(job: Job, tuning: Tuning) -> prepare.Sample:
+    places = filled(len(job.window), job.learned)
+    blocks = np.concatenate([job.lessons, job.window[places]])
+    order = np.concatenate([np.full(len(job.lessons), prepare.LESSON), job.window_order[places]])
+    return prepare.sample(blocks, order, job.warm_until, tuning)

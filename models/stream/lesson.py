@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from oddwatch.models.stream.evidence import FARTHEST
 from oddwatch.models.stream.state import ACTIVITY, BLOCK, EPISODE_BLOCKS, SMOOTH, Bank, Floats
 from oddwatch.models.stream.window import filled
 
@@ -23,7 +24,9 @@ def displacement(bank: Bank, slot: int, blocks: Floats) -> Floats:
     """How far each channel of the blocks is from its centre, in deviations."""
     fit = bank.fit[slot]
     rows = (blocks[:, :BLOCK].reshape(-1, len(fit)) - fit["centre"]) / fit["scale"].clip(1e-30)
-    return np.asarray(np.ma.median(np.ma.masked_invalid(rows), axis=0).filled(0))
+    return np.asarray(
+        np.nansum(rows.clip(-FARTHEST, FARTHEST), axis=0) / np.isfinite(rows).sum(axis=0).clip(1)
+    )
 
 
 def extend(lessons: Floats, bank: Bank, slot: int, present_only: bool) -> Floats:

@@ -1,6 +1,6 @@
 """The record loop. Each series runs until its records end or something needs its caller."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from oddwatch.models.stream.evidence import (
 )
 from oddwatch.models.stream.intake import take
 from oddwatch.models.stream.judge import MUTED, REQUEST, SWITCH, judge, judge_channels
-from oddwatch.models.stream.state import BLOCK, Bank, Floats, Record, Records, compiled
+from oddwatch.models.stream.state import BLOCK, NEVER, Bank, Floats, Record, Records, compiled
 
 CLOCK_STEP = 256
 """After this many late records in a row, it is the clock that was wrong."""
@@ -37,6 +37,24 @@ class Rows(NamedTuple):
     alert: NDArray[np.bool_]
     late: NDArray[np.bool_]
     expected: NDArray[np.float64]  # without rows, unless the caller wants it
+
+    @classmethod
+    def blank(
+        cls,
+        values: NDArray[np.float64],
+        time: NDArray[np.int64],
+        muted: NDArray[np.bool_],
+        explain: bool = False,
+    ) -> Self:
+        """The input, with room for the results."""
+        count, width = values.shape
+        score, expected = (
+            np.full(count, np.nan, np.float32),
+            np.full((count * explain, width), np.nan),
+        )
+        return cls(
+            values, time, muted, score, np.zeros(count, bool), np.zeros(count, bool), expected
+        )
 
 
 class Options(NamedTuple):
@@ -96,10 +114,12 @@ def _step(
     series.late_run = series.late_run + 1 if late else 0
     rows.late[row] = late
 
+    retraining = series.next_switch != NEVER  # the trainer is reading the window
     first = second = 0
     for j in range(len(channels)):
         channel = channels[j]
-        take(channel, fit[j], rows.values[row, j], time, bank.window[slot, :, :, j])
+        if take(channel, fit[j], rows.values[row, j], time, not retraining):
+            bank.window[slot, :, :, j] = np.nan
         channel.gone += 1
         if not np.isnan(channel.value):
             channel.gone = 0
@@ -121,21 +141,21 @@ def _step(
             if not series.open and instant < 1:
                 for j in range(len(channels)):
                     fit[j].bias += tuning.bias_rate * scratch[ERROR, j]
-            events = judge(series, channels, rest, tuning)
+            events = judge(series, channels, fit, rest, tuning)
             events |= judge_channels(series, channels, fit, options.can_stick, tuning)
-        if series.open and learn:
+        if series.open and learn and not series.hushed:
             window.add(
                 bank.episode[slot], bank.window_order[slot, :0], series.set_aside, 0, channels
             )
             series.set_aside += 1
         rows.alert[row] = series.open
-        learn &= not series.hushed and instant < tuning.firm and not _frozen(series, channels)
+        learn &= instant < tuning.gate and not _frozen(series, channels)
 
-    if learn:
+    if learn and not retraining:
         window.add(
             bank.window[slot], bank.window_order[slot], series.learned, series.count, channels
         )
-        series.learned += 1
+        series.learned, series.untrained = series.learned + 1, True
         series.probation = min(series.probation + 1, window.PROBATION * BLOCK)
     if not late:
         series.latest = time
@@ -167,35 +187,38 @@ def _score(
     precisions = bank.residual_precision[slot], bank.precision[slot]
     instant = rest = 0.0
     for skip_named in range(2 if series.open else 1):
-        distance, level, activity, spike = weigh(
+        distance, level, activity, spike, strain = weigh(
             options.network,
             bank.weights[slot],
             precisions,
             channels,
             fit,
             skip_named > 0,
+            limits,
             tuning,
             scratch,
         )
         if limits.split and not skip_named:
             distance = max(distance, _pair_distance(bank, slot, tuning, scratch, pair_scratch))
+        level_alone = np.sqrt(level) / tuning.level_limit
+        if skip_named:
+            strain_alone = np.sqrt(spike) / (tuning.strain_limit * limits.spike)
+            series.rest_trend += tuning.strain_rate * (min(strain_alone, 3.0) - series.rest_trend)
+            rest = options.sensitivity * max(level_alone, series.rest_trend)
+            continue
         part = residual_part(distance, limits.residual_unit, tuning)
-        if skip_named:
-            series.rest_trend += tuning.trend_smoothing * (part - series.rest_trend)
-        else:
-            series.trend += tuning.trend_smoothing * (part - series.trend)
-        trend = series.rest_trend if skip_named else series.trend
-        joint = np.exp(trend + filter_part(level, activity, tuning) - limits.threshold)
-        score = options.sensitivity * max(joint, np.sqrt(level) / tuning.level_limit)
-        if skip_named:
-            rest = score
-        else:
-            instant = options.sensitivity * np.sqrt(spike) / limits.spike
-            series.lingering += tuning.linger_rate * (min(score, 1.0) - series.lingering)
-            series.score = max(
-                score, instant, (1 - tuning.linger) * score + tuning.linger * series.lingering
-            )
-    return instant, rest
+        series.trend += tuning.trend_smoothing * (part - series.trend)
+        strength = series.trend + filter_part(level, activity, tuning) - limits.threshold
+        series.lingering += tuning.linger_rate * (min(strength, 0.3) + 0.5 - series.lingering)
+        joint = np.exp(
+            tuning.gain * (strength + tuning.linger * (series.lingering - 0.5 - strength))
+        )
+        instant = np.sqrt(spike) / (tuning.spike_limit * limits.spike)
+        series.size = max(level_alone, np.sqrt(strain) / (tuning.strain_limit * limits.spike))
+        alone = max(series.size, instant)
+        series.score = options.sensitivity * max(joint, min(alone, alone**tuning.alone))
+        series.size = options.sensitivity * max(series.size, joint)
+    return options.sensitivity * instant, rest
 
 
 @compiled
@@ -213,7 +236,8 @@ def _pair_distance(
         pair_parts(bank.pair[slot], x, y, pair_scratch[len(means) :], parts)
         worst = 0.0
         for i in range(len(means)):
-            means[i] += tuning.smoothing * (parts[i] - means[i])
+            # Quick to rise, so that the verdict is right on an incident's first record.
+            means[i] = max(means[i] + tuning.smoothing * (parts[i] - means[i]), parts[i] / 2)
             worst = max(worst, parts[i])
         series.pair_distance = tuning.pair_weight * (worst / limits.pair_unit) ** 2
     return float(series.pair_distance * limits.residual_unit)

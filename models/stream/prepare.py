@@ -9,6 +9,8 @@ from oddwatch.models.stream.evidence import FARTHEST
 from oddwatch.models.stream.state import ACTIVITY, BLOCK, FIT, SMOOTH, Floats, Records
 from oddwatch.models.stream.tuning import Tuning
 
+LESSON = -1
+"""The order of a block that was declared normal. It is never trimmed."""
 FEWEST_VALUES = 64
 """A channel joins the model once the window holds this many of its values."""
 FEWEST_MOVES = 3
@@ -24,15 +26,14 @@ class Sample(NamedTuple):
     rows: Floats
     smooth: Floats
     activity: Floats
+    order: NDArray[np.int64]
     lesson: NDArray[np.bool_]
     suspect: NDArray[np.bool_]  # learned during warm-up, so possibly a fault
     present: Floats  # for each channel, the share of rows that have it
     fit: Records
 
 
-def sample(
-    blocks: Floats, lesson: NDArray[np.bool_], unjudged: NDArray[np.bool_], tuning: Tuning
-) -> Sample:
+def sample(blocks: Floats, order: NDArray[np.int64], warm_until: int, tuning: Tuning) -> Sample:
     """Standardise the blocks, and start their `FIT`."""
     width = blocks.shape[2]
     rows = blocks[:, :BLOCK].reshape(-1, width).T.astype(np.float64, order="C")
@@ -45,8 +46,9 @@ def sample(
         known = rows[j, ~missing[j]] if fit["active"][j] else np.zeros(1)
         rows[j, missing[j]] = np.resize(known, missing[j].sum())
 
-    suspect = unjudged & ~lesson
-    usual = _without_outliers(rows, suspect.repeat(BLOCK), tuning.trim)
+    lesson = order == LESSON
+    suspect = (order <= warm_until) & ~lesson
+    usual = _without_outliers(rows, suspect.repeat(BLOCK), tuning)
     middle = np.partition(usual, usual.shape[1] // 2, axis=1)[:, usual.shape[1] // 2]
     flat = (usual != middle[:, None]).sum(axis=1) < FEWEST_MOVES
     centre = np.where(flat, middle, usual.mean(axis=1))
@@ -63,15 +65,15 @@ def sample(
     smooth = ((blocks[:, SMOOTH] - centre) * gain).clip(-FARTHEST, FARTHEST).astype(np.float32)
     activity = (blocks[:, ACTIVITY] * gain).clip(0, FARTHEST).astype(np.float32)
     present = 1 - missing.mean(axis=1, dtype=np.float32)
-    return Sample(standard, smooth, activity, lesson, suspect, present, fit)
+    return Sample(standard, smooth, activity, order, lesson, suspect, present, fit)
 
 
 def _without_outliers(
-    rows: NDArray[np.float64], suspect: NDArray[np.bool_], trim: float
+    rows: NDArray[np.float64], suspect: NDArray[np.bool_], tuning: Tuning
 ) -> NDArray[np.float64]:
     """Drop the suspect records, at most `trim` of all, that lie far outside a channel's range."""
     count = rows.shape[1]
-    spare = int(trim * count)
+    spare = int(tuning.trim * count)
     if not spare or not suspect.any():
         return rows
     ranked = np.sort(rows, axis=1)
@@ -81,9 +83,31 @@ def _without_outliers(
     middle = np.take_along_axis(ranked, first, axis=1) + half
     # Where that range is a single value, the channel's whole spread stands in for it.
     half = np.where(half > 0, half, rows.std(axis=1, keepdims=True) + 1e-30)
-    distance = (np.abs(rows - middle) / half).max(axis=0) * suspect
-    cut = max(OUTSIDE, np.partition(distance, -spare - 1)[-spare - 1])
-    return rows[:, distance <= cut] if (distance > cut).any() else rows
+    away = np.abs(rows - middle) / half
+    faults = find_faults(away.max(axis=0), away.argmax(axis=0), tuning.outside, suspect, tuning)
+    return rows[:, ~faults] if faults.any() else rows
+
+
+def find_faults(
+    distance: NDArray[np.floating],
+    culprit: NDArray[np.intp],
+    cut: float,
+    suspect: NDArray[np.bool_],
+    tuning: Tuning,
+) -> NDArray[np.bool_]:
+    """Which suspect rows past `cut` must not count as normal: at most `trim` of all rows.
+
+    A rare excursion is in a channel's nature and hides nothing, so each channel keeps a few.
+    """
+    distance = distance * suspect
+    spare = int(tuning.trim * len(distance))
+    faults = distance > max(cut, np.partition(distance, -spare - 1)[-spare - 1])
+    mild = faults & (distance < tuning.giant * cut)
+    for j in np.unique(culprit[mild]):
+        own = (mild & (culprit == j)).nonzero()[0]
+        kept = min(int(tuning.tolerated * len(distance)), len(own))
+        faults[own[np.arange(kept) * len(own) // max(kept, 1)]] = False
+    return faults
 
 
 def _redraw(rows: Floats, missing: NDArray[np.bool_]) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from oddwatch.models.stream.learn import Job, learn, stack_key, stack_size
-from oddwatch.models.stream.state import BLOCK, Model
+from oddwatch.models.stream.state import Model
 from oddwatch.models.stream.tuning import Tuning
 
 _log = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ class Retrainer:
             self.totals.retrains += len(stack)
             self.totals.failures += sum(model is None for model in models)
             for retrain in stack:
-                rows = BLOCK * len(retrain.job.blocks)
+                rows = retrain.job.rows
                 self.totals.rows += rows
                 self.totals.trimmed += int(self._tuning.trim * rows)
         for retrain, model in zip(stack, models, strict=True):

@@ -6,20 +6,21 @@ import numpy as np
 
 from oddwatch.models.mmod.packed import EX, EY
 from oddwatch.models.mmod.score import Verdict, verdict
-from oddwatch.models.stream import lesson
-from oddwatch.models.stream.learn import LESSON, Job
+from oddwatch.models.stream import judge, lesson
+from oddwatch.models.stream.learn import Job
 from oddwatch.models.stream.loop import PARTNER_WAIT, expected
 from oddwatch.models.stream.retrainer import Retrain, Retrainer
 from oddwatch.models.stream.rhythm import REMEMBERED, Episode, is_cycle
 from oddwatch.models.stream.shelf import Shelf
-from oddwatch.models.stream.state import BLOCK, Bank, Floats, Model, Record, Records
+from oddwatch.models.stream.state import BLOCK, NEVER, Bank, Floats, Model, Record, Records
 from oddwatch.models.stream.tuning import Tuning
-from oddwatch.models.stream.window import filled
+from oddwatch.models.stream.window import take_back
 
-NEVER = np.iinfo(np.int64).max
-SHORTEST_DELAY, LONGEST_DELAY = 20, 512
-"""A model is switched in a quarter of an interval after it was asked for, within these bounds."""
+SHORTEST_DELAY, LONGEST_DELAY = 20, 256
+"""A model is switched in an eighth of an interval after it was asked for, within these bounds."""
 SHORTEST_INTERVAL = 64
+JOINING = 256
+"""A channel that appears later joins the model after this many records."""
 BASELINE_AGE = 1500
 """Drift is measured from the first model that had this many records behind it."""
 
@@ -79,41 +80,44 @@ class Series:
 
     def request(self, soon: bool = False) -> None:
         """Ask for a retrain on the window as it is now, in place of any that is pending."""
-        bank, slot, state = self.bank, self.slot, self.state
         self.cancel()
+        state, tuning = self.state, self._tuning
         count = int(state["count"])
-        interval = min(
-            max(int(count * self._tuning.growth), SHORTEST_INTERVAL), self._tuning.longest_interval
-        )
-        if not bank.fit[slot]["active"].all() and self.fresh:
-            interval = min(interval, LONGEST_DELAY)
+        interval = min(max(int(count * tuning.growth), SHORTEST_INTERVAL), tuning.longest_interval)
+        if self.fresh and not self.bank.fit[self.slot]["active"].all():
+            interval = min(interval, JOINING)
         state["next_request"] = count + interval
-        settled = state["learned"] - (state["probation"] if state["ready"] else 0)
-        places = filled(bank.window.shape[1], state["learned"])
-        places = places[: len(places) - (state["learned"] // BLOCK - settled // BLOCK)]
-        newest = bank.window_order[slot, places].max(initial=0)
-        if len(places) < 2 or (newest <= state["trained_until"] and not self.fresh):
+        if state["learned"] < 2 * BLOCK or not (state["untrained"] or self.fresh):
             return  # nothing was learned, as in a lasting incident
-        delay = min(max(interval // 4, SHORTEST_DELAY), LONGEST_DELAY)
+        if state["ready"]:
+            take_back(state)  # these might be the start of a fault
+        delay = min(max(interval // 8, SHORTEST_DELAY), LONGEST_DELAY)
         state["next_switch"] = count + (self._first_delay if soon or not state["ready"] else delay)
-        state["trained_until"] = newest
+        state["requested_at"], state["probation"] = count, 0
+        self.resume()
+
+    def resume(self) -> None:
+        """Queue the retrain that the state says is pending, if any."""
         assert self.shelf
-        job = Job(
-            blocks=np.concatenate([self.lessons, bank.window[slot, places]]),
-            order=np.r_[np.full(len(self.lessons), LESSON), bank.window_order[slot, places]],
-            weights=bank.weights[slot, : 0 if self.fresh else None].copy(),
-            warm_until=self.warmup,
-            count=count,
-            split=self.shelf.options.split,
-        )
-        self.pending = self._retrainer.request(job)
+        bank, slot, state = self.bank, self.slot, self.state
+        if state["next_switch"] != NEVER:
+            job = Job(
+                bank.window[slot],
+                bank.window_order[slot],
+                int(state["learned"]),
+                self.lessons,
+                bank.weights[slot, : 0 if self.fresh else None],
+                self.warmup,
+                int(state["requested_at"]),
+                self.shelf.options.split,
+            )
+            self.pending = self._retrainer.request(job)
 
     def cancel(self) -> None:
         """Forget the pending retrain."""
         if self.pending:
             self.pending.model.cancel()
-            self.pending = None
-            self.state["next_switch"], self.state["trained_until"] = NEVER, 0
+            self.pending, self.state["next_switch"] = None, NEVER
 
     def switch(self) -> None:
         """Put the pending retrain's model to use. Blocks until it is trained."""
@@ -123,8 +127,6 @@ class Series:
         state["next_switch"] = NEVER
         if model:
             self._install(model)
-        else:
-            state["trained_until"] = 0
         if state["hushed"]:
             state["hushed"], state["trend"] = False, 0
             seen = ~np.isnan(channels["value"])
@@ -137,7 +139,7 @@ class Series:
             if len(array):
                 getattr(self.bank, name)[self.slot] = array
         self.generation += 1
-        self.state["ready"], self.fresh = True, False
+        self.state["ready"], self.state["untrained"], self.fresh = True, False, False
         fit, channels = model.fit, self.channels
         if self.state["count"] >= BASELINE_AGE:
             new = (channels["baseline_spread"] == 0) & fit["active"] & ~fit["flat"]
@@ -173,7 +175,7 @@ class Series:
             return None
         parts = self.bank.pair_parts[self.slot] / limits["pair_unit"]
         for part, feed in zip((EX, EY), np.split(channels, [limits["split"]]), strict=True):
-            if (np.abs(feed["level"]) > self._tuning.hold).any():
+            if (np.abs([feed["level"], feed["standard"]]) > self._tuning.level_limit).any():
                 parts[part] = np.inf
         return verdict(parts, self._tuning.odd_feed)
 
@@ -183,7 +185,28 @@ class Series:
         standard = np.where(absent, channels["filled"], channels["standard"])
         return [expected(self.bank, self.slot, standard, j) for j in range(len(channels))]
 
-    def ended(self, kind: str, start: int, end: int) -> bool:
+    def settle(self, events: int, time: int) -> int:
+        """Do the bookkeeping that the events call for. Returns them, with what was learned."""
+        state, channels = self.state, self.channels
+        if events & judge.MUTED:
+            self._clear()
+        if events & judge.OPENED:
+            state["anomaly_since"] = time
+        if events & judge.RESOLVED:
+            events |= judge.CYCLE * self._ended("anomaly", int(state["anomaly_since"]), time)
+            self._close_anomaly()
+        drifting = channels["drifted"].any()
+        if events & judge.DRIFT and not drifting:
+            events |= judge.SLOW_CYCLE * self._ended("drift", int(state["drift_since"]), time)
+        if drifting and not state["drifting"]:
+            state["drift_since"] = time
+        state["drifting"] = drifting
+        state["alerting"] = state["open"] or drifting or channels["stuck"].any()
+        if state["count"] >= state["next_request"]:
+            self.request(soon=bool(state["hushed"]))
+        return events
+
+    def _ended(self, kind: str, start: int, end: int) -> bool:
         """Note an incident that ended by itself. True if it completed a cycle, which is learned."""
         if kind == "drift":
             moved = (self.channels["slow"] - self.channels["baseline"]) / self.channels[
@@ -214,7 +237,7 @@ class Series:
         if self.state["open"]:
             self._learn_episode(present_only=True)
         channels["baseline_spread"][channels["drifted"]] = 0
-        self.clear()
+        self._clear()
 
     def _learn_episode(self, present_only: bool) -> None:
         self.lessons = lesson.extend(self.lessons, self.bank, self.slot, present_only)
@@ -226,12 +249,13 @@ class Series:
         self.request(soon=True)
         self.state["hushed"] = self.pending is not None
 
-    def close_anomaly(self) -> None:
+    def _close_anomaly(self) -> None:
         """Make ready for the next anomaly incident."""
         self.state["open"] = False
         self.channels["named"] = self.channels["held"] = False
 
-    def clear(self) -> None:
+    def _clear(self) -> None:
         """End every incident. One whose cause remains will open again."""
-        self.close_anomaly()
-        self.channels["stuck"] = self.channels["drifted"] = self.state["alerting"] = False
+        self._close_anomaly()
+        self.channels["stuck"] = self.channels["drifted"] = False
+        self.state["alerting"] = self.state["drifting"] = False

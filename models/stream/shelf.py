@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from oddwatch.models.mmod.score import scratch_size
 from oddwatch.models.stream.evidence import SCRATCH_ROWS
-from oddwatch.models.stream.loop import Options, Rows, advance
-from oddwatch.models.stream.state import PAIR_REFERENCES, Bank, Floats, Records, network_for
+from oddwatch.models.stream.loop import SLOT, Options, Rows, advance
+from oddwatch.models.stream.state import NEVER, PAIR_REFERENCES, Bank, Floats, Records, network_for
 
 BANK_VALUES = 1 << 24
 """Banks never grow, so nothing is copied. Each has slots for about this many window values."""
@@ -21,6 +21,10 @@ class Shelf:
         self.options, self.bank = options, Bank.empty(slots, width, split, window)
         self.free = list(range(slots))[::-1]
         self._tuning = tuning
+        changing = self.bank.series, self.bank.channels, self.bank.fit, self.bank.pair_parts
+        self._changing = [
+            array.view(np.uint8) for array in changing
+        ]  # bytes copy faster than records
         self._scratch = np.zeros((SCRATCH_ROWS, max(options.network)), np.float32)
         pair = 4 + scratch_size(split, width - split, PAIR_REFERENCES) if split else 0
         self._pair_scratch = np.zeros(pair, np.float32)
@@ -28,8 +32,8 @@ class Shelf:
     def take(self) -> int:
         """A free slot, blank but for its windows, which are read only where they were written."""
         slot = self.free.pop()
-        for name in ("series", "channels", "limits", "fit", "pair_parts"):
-            getattr(self.bank, name)[slot] = 0
+        for array in (*self._changing, self.bank.limits):
+            array[slot] = 0
         return slot
 
     def advance(self, rows: Rows, order: NDArray[np.int64], tasks: NDArray[np.int64]) -> None:
@@ -43,6 +47,17 @@ class Shelf:
             self._scratch,
             self._pair_scratch,
         )
+
+    def try_out(self, rows: Rows, order: NDArray[np.int64], task: NDArray[np.int64]) -> None:
+        """Like `advance` for one row, but leaving the series as it was."""
+        slot = task[0, SLOT]
+        saved = [array[slot].copy() for array in self._changing]
+        # A series that waits for a model writes nothing to its windows.
+        state = self.bank.series[slot, 0]
+        state["next_switch"], state["hushed"] = min(state["next_switch"], NEVER - 1), True
+        self.advance(rows, order, task)
+        for array, before in zip(self._changing, saved, strict=True):
+            array[slot] = before
 
 
 def widen(old: Bank, source: int, new: Bank, target: int, places: NDArray[np.int64]) -> None:

@@ -21,6 +21,7 @@ compiled = partial(
     njit, cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"}, _nrt=False
 )()
 
+NEVER = np.iinfo(np.int64).max
 BLOCK = 4
 """The window is kept in blocks of this many consecutive records, followed by two more rows."""
 SMOOTH, ACTIVITY = BLOCK, BLOCK + 1
@@ -37,20 +38,20 @@ def _record(**names: str) -> np.dtype[Any]:
 
 SERIES = _record(
     i8="count latest late_run unpaired_run "  # records in time order, and the last one's time
-    "next_request next_switch trained_until "  # record counts
+    "next_request next_switch requested_at anomaly_since drift_since "  # record counts
     "learned probation set_aside "  # records in the window, its newest, and in the episode
     "age calm strong since_update",  # records since opening, below the threshold, far above it
-    f4="score trend rest_trend lingering pair_distance",
-    b1="ready hushed alerting open firm critical",
+    f4="score size trend rest_trend lingering pair_distance",
+    b1="ready untrained hushed alerting drifting open firm critical",
 )
 CHANNEL = _record(
     f8="origin reading before",
-    i8="reading_time seen rises changes run longest_run stuck_run calm gone",
+    i8="reading_time seen restarted rises changes run longest_run stuck_run calm gone jumped",
     f4="value last smooth activity creep slow "  # less the origin: the last value and its filters
-    "offset standard filled level blame shift baseline baseline_spread",
+    "offset standard filled level strain blame shift baseline baseline_spread",
     b1="fell counter held named stuck drifted",
 )
-LIMITS = _record(f4="threshold spike residual_unit pair_unit", i4="split")
+LIMITS = _record(f4="threshold trust spike residual_unit pair_unit", i4="split")
 FIT = _record(
     f4="centre scale low high level_spread wander bias activity_centre activity_spread",
     b1="active flat",

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.models.stream.detector import Detector
-from oddwatch.models.stream.learn import Job
 from oddwatch.models.stream.rhythm import Episode
 from oddwatch.models.stream.series import Series
 from oddwatch.models.stream.state import BLOCK, EPISODE_BLOCKS
@@ -43,10 +42,6 @@ def dump(series: Series) -> tuple[dict[str, Any], Arrays]:
     if state["open"]:
         arrays["episode"] = bank.episode[slot, touched(EPISODE_BLOCKS, state["set_aside"])]
     arrays["lessons"] = series.lessons
-    if series.pending:
-        job = series.pending.job._asdict()
-        arrays |= {f"job.{name}": job.pop(name) for name in ("blocks", "order", "weights")}
-        meta["job"] = job
     return meta, arrays
 
 
@@ -81,7 +76,5 @@ def load(detector: Detector, meta: dict[str, Any], arrays: Arrays) -> Series:
         state["learned"], state["probation"] = BLOCK * len(places), 0
     bank.window[slot, places] = arrays["window"][chosen]
     bank.window_order[slot, places] = arrays["window_order"][chosen]
-    if "job" in meta:
-        parts = (arrays[f"job.{name}"].copy() for name in ("blocks", "order", "weights"))
-        series.pending = detector.retrainer.request(Job(*parts, **meta["job"]))
+    series.resume()
     return series

@@ -4,6 +4,7 @@ Both halves are made of blocks. The episode, which holds an incident's records, 
 """
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from oddwatch.models.stream.state import ACTIVITY, BLOCK, SMOOTH, Floats, Record, Records, compiled
@@ -44,11 +45,11 @@ def add(window: Floats, order: NDArray[np.int64], rows: int, count: int, channel
             order[half + target] = order[leaving % half]
 
 
-@compiled
+@register_jitable
 def take_back(series: Record) -> None:
     """Unlearn the records that are still on probation."""
-    series.learned -= series.probation
-    series.probation = 0
+    series["learned"] -= series["probation"]
+    series["probation"] = 0
 
 
 @compiled

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The folder of benchmark data: tables/, streams/ and paired/. See docs/benchmarks.md.
+DATA ?= ../shared/data
+
+.PHONY: install demo test lint faults broker bench bench-speed bench-detection
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q "setuptools>=77" -e ".[dev]" --config-settings editable_mode=strict
+	touch $@
+
+# A strict editable install links each file, so it is redone to pick up new ones. That also drops
+# numba's cache, which does not notice a change in a function that another file's function calls.
+SOURCES := $(shell find connectors daemon models -name '*.py' -o -name '*.html')
+.venv/linked: .venv/installed $(SOURCES)
+	$(BIN)/pip install -q --no-deps --no-build-isolation -e . --config-settings editable_mode=strict
+	touch $@
+
+install: .venv/linked
+
+demo: install
+	$(BIN)/oddwatch demo
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest
+
+faults: install
+	$(BIN)/pytest -m faults
+
+broker: install
+	$(BIN)/python tests/broker.py
+
+bench: bench-speed bench-detection

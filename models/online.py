@@ -1,0 +1,136 @@
+"""River detectors that run the daemon's own detection code, one record at a time."""
+
+import math
+from collections.abc import Collection, Hashable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from river import base
+
+from oddwatch.models.stream import storage
+from oddwatch.models.stream.detector import MAX_CHANNELS, SECOND_FEED, Detector
+from oddwatch.models.stream.judge import SWITCH
+from oddwatch.models.stream.loop import CURSOR, END, EVENTS, SLOT, Rows
+
+_RECORD = 1_000_000
+"""Records have no times here, so they count as a second apart."""
+
+
+class OnlineL0AE(base.AnomalyDetector):
+    """L0-AE, retrained on a sliding window. A score of 1 is the daemon's alert threshold.
+
+    Scores are 0 during the warm-up. Features that are not numbers are ignored. A lasting fault is
+    not learned, even though `learn_one` is called on it.
+
+    >>> import random
+    >>> noise = random.Random(0).gauss
+    >>> model = OnlineL0AE()
+    >>> for _ in range(500):
+    ...     model.learn_one({"flow": noise(30, 1), "pressure": noise(6, 0.1)})
+    >>> model.score_one({"flow": 30, "pressure": 6}) < 1 < model.score_one({"flow": 5, "pressure": 6})
+    True
+    """
+
+    def __init__(self, window: int = 2048, warmup: int = 299, sensitivity: float = 1.0) -> None:
+        if window < 512 or warmup < 32 or not sensitivity > 0:
+            raise ValueError(
+                "window must be 512 or more, warmup 32 or more, and sensitivity above 0."
+            )
+        self.window, self.warmup, self.sensitivity = window, warmup, sensitivity
+        self._features: dict[str, Hashable] = {}
+        self._start(0, None)
+
+    def _start(self, time: int, stored: tuple[dict[str, Any], storage.Arrays] | None) -> None:
+        paired = isinstance(self, OnlineMMOD)
+        self._detector = Detector(self.window, self.warmup, self.sensitivity, paired=paired)
+        self._series = storage.load(self._detector, *stored) if stored else self._detector.add()
+        self._time = time
+        self._order, self._task = np.zeros(1, np.int64), np.zeros((1, 4), np.int64)
+        self._line_up()
+
+    def _line_up(self) -> None:
+        self._columns = [self._features[name] for name in self._series.names]
+        self._known = set(self._columns)
+        self._row = Rows.blank(
+            np.zeros((1, len(self._columns))), np.zeros(1, np.int64), np.zeros(1, bool)
+        )
+
+    def _channel(self, feature: Hashable) -> str:
+        return repr(feature)
+
+    def learn_one(self, x: Mapping[Any, Any]) -> None:
+        self._time += _RECORD
+        if not self._known.issuperset(x):
+            self._extend(x)
+        if self._columns and (events := self._run(x, self._time)):
+            self._series.settle(events, self._time)
+
+    def score_one(self, x: Mapping[Any, Any]) -> float:
+        if not self._columns:
+            return 0.0
+        self._row.score[0] = 0
+        self._run(x, self._time + _RECORD, trial=True)
+        return float(self._row.score[0])
+
+    def _extend(self, x: Mapping[Any, Any]) -> None:
+        new = {
+            self._channel(feature): feature
+            for feature, value in x.items()
+            if feature not in self._known and math.isfinite(_number(value))
+        }
+        if not new:
+            return
+        if not self._detector.extend(self._series, list(new), self._time):
+            raise ValueError(f"At most {MAX_CHANNELS} features can be watched.")
+        self._features |= new
+        self._line_up()
+
+    def _run(self, x: Mapping[Any, Any], time: int, trial: bool = False) -> int:
+        series, row, task = self._series, self._row, self._task
+        assert series.shelf
+        row.values[0], row.time[0] = [_number(x.get(feature)) for feature in self._columns], time
+        task[0, SLOT], task[0, CURSOR], task[0, END] = series.slot, 0, 1
+        run = series.shelf.try_out if trial else series.shelf.advance
+        run(row, self._order, task)
+        if task[0, EVENTS] == SWITCH:
+            series.switch()
+            run(row, self._order, task)
+        return int(task[0, EVENTS])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """River copies its estimators, and a detector holds a thread and mapped memory."""
+        stored = storage.dump(self._series)
+        return self._get_params() | {"_features": self._features, "stored": (self._time, stored)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start(*vars(self).pop("stored"))
+
+
+class OnlineMMOD(OnlineL0AE):
+    """The same for a pair of feeds, with MMOD beside L0-AE.
+
+    Each record holds the features of both feeds, and `second_feed` names those of the second.
+    """
+
+    def __init__(
+        self,
+        second_feed: Collection[Hashable],
+        window: int = 2048,
+        warmup: int = 299,
+        sensitivity: float = 1.0,
+    ) -> None:
+        self.second_feed = second_feed
+        super().__init__(window, warmup, sensitivity)
+
+    def _channel(self, feature: Hashable) -> str:
+        return (SECOND_FEED if feature in self.second_feed else "0/") + repr(feature)
+
+    @classmethod
+    def _unit_test_params(cls) -> Any:
+        yield {"second_feed": ("f6", "f7", "f8", "f9")}
+
+
+def _number(value: object) -> float:
+    return float(value) if isinstance(value, (float, int, Real)) else math.nan
