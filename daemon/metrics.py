@@ -23,6 +23,7 @@ from prometheus_client.core import (
 from prometheus_client.utils import floatToGoString
 
 from oddwatch.connectors.batch import SECOND
+from oddwatch.connectors.codecs.limits import Reason
 from oddwatch.daemon.alerts import Alert, Kind, Severity, Status
 from oddwatch.daemon.assemble import Assemble
 from oddwatch.daemon.join import Join
@@ -78,6 +79,8 @@ class Metrics:
         # Prometheus cannot see the increase that brings a series into being.
         for labels in product(get_args(Status), get_args(Severity)):
             self.alerts.labels(*labels)
+        for reason in get_args(Reason):
+            self.rejected.labels(reason)
         ProcessCollector(namespace="oddwatch", registry=registry)
         registry.register(self)
 

@@ -135,8 +135,7 @@ def now() -> list[dashboard.Panel]:
         number("Lag, in records", f"sum({series('lag_records')})"),
         number(
             "Records rejected",
-            f"({rate('rejected_records_total')} or vector(0))"
-            f" / clamp_min({rate('records_total')}, 1e-9)",
+            f"{rate('rejected_records_total')} / clamp_min({rate('records_total')}, 1e-9)",
             "orange",
             at=0.05,
         ).unit("percentunit"),
@@ -171,7 +170,7 @@ def pipeline() -> list[dashboard.Panel]:
         ),
         graph(
             "Rejected records", "cps", {"{{reason}}": rate("rejected_records_total", by="reason")}
-        ).no_value("none"),
+        ),
         graph("Alerts", "cps", {"{{status}}": rate("alerts_total", by="status")}),
         graph(
             "Pairing",

@@ -56,6 +56,7 @@ def test_a_commit_is_counted():
     metrics.committed(10, ["no_key", "bad_json", "no_key"], [alert])
     assert value(metrics, "records_total") == 10
     assert value(metrics, "rejected_records_total", reason="no_key") == 2
+    assert value(metrics, "rejected_records_total", reason="malformed") == 0
     assert value(metrics, "alerts_total", status="open", severity="warning") == 1
     assert value(metrics, "alerts_total", status="open", severity="critical") == 0
 
