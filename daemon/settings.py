@@ -8,7 +8,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from oddwatch.connectors.errors import UserError
@@ -31,8 +31,6 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def parse_duration(value: object) -> timedelta:
     """Read "90s", "2h" or "1h30m". A bare number is seconds."""
-    if isinstance(value, timedelta):
-        return value
     text = str(value).strip()
     if re.fullmatch(_NUMBER, text):
         text += "s"
@@ -53,9 +51,6 @@ def format_duration(duration: timedelta) -> str:
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts[:2]) or "0s"
-
-
-Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
 
 
 class Given(NamedTuple):

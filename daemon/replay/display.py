@@ -16,7 +16,8 @@ from oddwatch.daemon.replay.tally import SEVERITIES, Tally
 from oddwatch.daemon.settings import format_duration
 from oddwatch.daemon.terminal import plain, print_alert
 
-MOST_ALERTS = 40  # of a file: a screenful, so that the summary is not lost below them
+MOST_ALERTS = 20  # of a file; the summary then names the worst
+_WORST = 5
 
 
 @contextmanager
@@ -73,6 +74,10 @@ def print_summary(console: Console, tally: Tally, figures: Sequence[Figure]) -> 
         ("", ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())),
         *((figure.name, f"{figure.value} {figure.meaning}") for figure in figures),
     ]
+    for rank, incident in enumerate(tally.worst_first()[:_WORST]):
+        alert, length = incident.worst, format_duration(tally.length(incident))
+        when = f"{alert.started:%Y-%m-%d %H:%M} for {length}"
+        lines.append(("" if rank else "worst", f"{when}, {alert.summary}"))
     console.print()
     for name, text in lines:
         if text:

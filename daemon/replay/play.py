@@ -15,6 +15,11 @@ from oddwatch.daemon.replay.tally import Tally
 
 Listener = Callable[[Outcome], None]
 
+NOTHING_PAIRED = (
+    "NOTHING WAS PAIRED, so no mismatch could be found. "
+    "The files must share keys and times: check --key, --time, --timezone and --pair-tolerance."
+)
+
 
 def play(
     history: History,
@@ -82,9 +87,3 @@ def _notes(tally: Tally, pipeline: Pipeline, warming: int) -> list[str]:
                 (not stage.paired, NOTHING_PAIRED),
             ]
     return [note for count, note in counted if count]
-
-
-NOTHING_PAIRED = (
-    "NOTHING WAS PAIRED, so no mismatch could be found. "
-    "The files must share keys and times: check --key, --time, --timezone and --pair-tolerance."
-)

@@ -72,3 +72,14 @@ class Tally:
     def ended(self, incident: Incident) -> datetime:
         """The end of the history, for an incident that is still open."""
         return incident.closing.time if incident.closing else moment(self.last or 0)
+
+    def length(self, incident: Incident) -> timedelta:
+        return max(self.ended(incident) - incident.worst.started, timedelta(0))
+
+    def worst_first(self) -> list[Incident]:
+        """By severity, then by length."""
+        return sorted(
+            self.incidents.values(),
+            key=lambda incident: (gravity(incident.worst)[0], self.length(incident)),
+            reverse=True,
+        )

@@ -56,10 +56,11 @@ def panels(trace: Trace, period: int) -> list[Panel]:
             line, other = (_path(trace.time, _level(y, low, high), pause) for y in (seen, expected))
             drawn.append(Panel(name, *_labels(low, high), line, other))
     score = np.log(np.clip(trace.score, _LOWEST_SCORE, np.finfo(np.float32).max))
-    low, high = np.log(_LOWEST_SCORE), np.nanmax(score, initial=np.log(2))
+    low, high = np.nanmin(score, initial=np.log(0.5)), np.nanmax(score, initial=np.log(2))
     line = _path(trace.time, _level(score, low, high), pause)
     threshold = round(_level(np.zeros(1), low, high)[0])
-    return [*drawn, Panel("score", f"{_LOWEST_SCORE}", f"{np.exp(high):.3g}", line, "", threshold)]
+    ends = f"{np.exp(low):.2g}", f"{np.exp(high):.3g}"
+    return [*drawn, Panel("score", *ends, line, "", threshold)]
 
 
 def bars(alerts: Sequence[Alert], first: datetime, last: datetime) -> tuple[str, list[Bar]]:

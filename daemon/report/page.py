@@ -29,12 +29,9 @@ _MARGIN_RECORDS = 60
 class Entry:
     incident: Incident
     ended: datetime
+    length: timedelta
     trace: Trace | None = None
     panels: list[charts.Panel] = field(default_factory=list)
-
-    @property
-    def length(self) -> timedelta:
-        return max(self.ended - self.incident.worst.started, timedelta(0))
 
 
 class Key(NamedTuple):
@@ -90,11 +87,12 @@ def write_report(
 def _rank(tally: Tally) -> list[Key]:
     """By the worst severity, then by the time spent in incidents of that severity."""
     grouped = defaultdict(list)
-    for incident in tally.incidents.values():
-        grouped[incident.worst.key].append(Entry(incident, tally.ended(incident)))
+    for incident in tally.worst_first():
+        grouped[incident.worst.key].append(
+            Entry(incident, tally.ended(incident), tally.length(incident))
+        )
     ranked = []
     for name, entries in grouped.items():
-        entries.sort(key=lambda e: (gravity(e.incident.worst)[0], e.length), reverse=True)
         levels = [gravity(entry.incident.worst)[0] for entry in entries]
         worst = sum((e.length for e in entries[: levels.count(levels[0])]), timedelta(0))
         length = sum((entry.length for entry in entries), timedelta(0))

@@ -15,6 +15,12 @@ STEP = Fault("step", key=1, start=700, length=100, channel=0, size=30)
 STEPS = 1000
 
 
+@pytest.fixture(autouse=True)
+def several_batches(monkeypatch):
+    monkeypatch.setattr("oddwatch.connectors.files.time_order.CHUNK_ROWS", 1024)
+    monkeypatch.setattr("oddwatch.daemon.replay.ledger._BLOCK_ROWS", 1000)
+
+
 @pytest.fixture
 def fleet():
     return Fleet(3, 4, faults=[STEP])
@@ -47,6 +53,7 @@ def test_a_fault_shows_in_the_scores_the_alerts_and_the_summary(tmp_path, fleet,
     named = {(a["key"], a["channels"][0]["name"]) for a in result.alerts if a["channels"]}
     assert ("pump-1", "flow_m3h") in named
     assert "3,000 read, 0 skipped" in result.out
+    assert re.search(r"^worst +2026-01-01 00:\d\d for \w+, pump-", result.out, re.MULTILINE)
     assert re.search("faults caught +1 of 1", result.out)
 
 
