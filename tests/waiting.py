@@ -3,7 +3,7 @@ import time
 from oddwatch.connectors.log import LogError
 
 
-def until(check, seconds=120, pause=0.02):
+def until(check, seconds=60, pause=0.02):
     """The check's first true result. It may fail while Kafka is not ready."""
     deadline = time.monotonic() + seconds
     while True:

@@ -172,17 +172,18 @@ class _Reader:
             "group.id": "oddwatch",  # required, but never joined
             "auto.offset.reset": "error",
             "enable.auto.offset.store": False,
-            "enable.partition.eof": True,  # the only sign of having passed the last marker
+            "enable.partition.eof": True,
             "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": 10,
         }
         self._consumer = Consumer({**tuning.CONSUMER, **ours, **properties})
         self.positions: dict[Partition, int] = {}
+        self._begun: set[Partition] = set()
         self._paused: set[Partition] = set()
 
     def assign(self, offsets: Mapping[Partition, int]) -> None:
         self.pause(set())
-        self.positions = dict(offsets)
+        self.positions, self._begun = dict(offsets), set()
         with _trying("assign partitions"):
             self._consumer.assign(_native(offsets))
 
@@ -202,20 +203,26 @@ class _Reader:
             names = list(map(Message.topic, found))
             parts = [list(compress(found, map(topic.__eq__, names))) for topic in topics]
         polled = [self._columns(*each) for each in zip(topics, parts, strict=True) if each[1]]
-        for event in events:
-            if event.error().code() == KafkaError._PARTITION_EOF:
-                at = Partition(event.topic(), event.partition())
-                self.positions[at] = max(self.positions[at], event.offset())
+        # The client's position passes markers, and its end-of-partition events pass gaps too.
+        # Until a partition has given a message, its position may be from an earlier assignment.
+        for each in polled:
+            numbers = np.flatnonzero(np.bincount(each.partition)).tolist()
+            self._begun.update(Partition(each.topic, number) for number in numbers)
+        begun = self._consumer.position([TopicPartition(*each) for each in self._begun])
+        passed = [(at.topic, at.partition, at.offset) for at in begun]
+        ends = (event for event in events if event.error().code() == KafkaError._PARTITION_EOF)
+        passed += [(event.topic(), event.partition(), event.offset()) for event in ends]
+        for topic, number, offset in passed:
+            at = Partition(topic, number)
+            self.positions[at] = max(self.positions[at], offset)
         return polled
 
-    def _columns(self, topic: str, found: list[Any]) -> Messages:
+    @staticmethod
+    def _columns(topic: str, found: list[Any]) -> Messages:
         count = len(found)
         partition = np.fromiter(map(Message.partition, found), np.int32, count)
         offset = np.fromiter(map(Message.offset, found), np.int64, count)
         stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, found)), np.int64, count)
-        last = np.flatnonzero(np.diff(partition, append=-1))  # of each run of one partition
-        for number, at in zip(partition[last].tolist(), offset[last].tolist(), strict=True):
-            self.positions[Partition(topic, number)] = at + 1
         keys, values = list(map(Message.key, found)), list(map(Message.value, found))
         return Messages(topic, keys, values, partition, offset, stamps * 1000)
 

@@ -71,8 +71,8 @@ class _LastComplaint(logging.Handler):
     text = ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name.startswith("kafka.net.connection") and record.levelno >= logging.ERROR:
-            self.text = record.getMessage().rpartition(">: ")[2]
+        if str(record.msg).startswith("Bootstrap connection to") and "Authent" not in self.text:
+            self.text = record.getMessage().partition("failed: ")[2].rpartition(" (backoff")[0]
 
 
 @contextmanager

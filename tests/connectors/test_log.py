@@ -85,6 +85,16 @@ def test_a_paused_partition_waits_and_loses_nothing(log, topic, pair, own):
     assert rest == [b"%d" % (n + started.number) for n in (4, 6, 8)]
 
 
+def test_a_reader_can_go_back(log, topic, pair, own):
+    own(log.writer()).send(Record(topic, None, b"%d" % n, 0) for n in range(4))
+    reader = own(log.reader())
+    for start in 2, 0:
+        reader.assign({pair[0]: start})
+        first = reader.poll(1, 0)
+        rest = [each for polled in read_until(reader, {pair[0]: 4}) for each in polled]
+        assert values(first + rest) == [b"%d" % n for n in range(start, 4)]
+
+
 def test_a_position_past_the_end_is_reported(log, pair, own):
     reader = own(log.reader())
     reader.assign({pair[0]: 99})

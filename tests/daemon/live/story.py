@@ -18,8 +18,6 @@ from oddwatch.daemon.live.status import read_status
 from oddwatch.daemon.simulator import Fault, Fleet
 
 FIRST_FAULT = 400
-SENSITIVITY = 0.3
-"""Low, with large faults, so that a story ends with no incident open whatever the tuning."""
 
 
 class Story:
@@ -30,7 +28,7 @@ class Story:
         pair = {"pair_topic": feeds[1]} if len(feeds) == 2 else {}
         self.log, self.settings = (
             log,
-            Settings(topic=topic, **{"sensitivity": SENSITIVITY, **pair, **settings}),
+            Settings(topic=topic, **pair, **settings),
         )
         self.names = self.settings.names
         if faults is None:
@@ -41,7 +39,7 @@ class Story:
         self.per_step, self.sent = keys * len(feeds), 0
         for feed, count in zip(feeds, partitions, strict=True):
             topics.create(log, feed, count)
-        self._writer = log.writer()
+        self.writer = log.writer()
 
     @property
     def unsent(self):
@@ -54,7 +52,7 @@ class Story:
         self.sent += len(records)
 
     def write(self, records):
-        self._writer.send(records)
+        self.writer.send(records)
 
     def stored(self):
         """The state topic as compaction would leave it, by partition and message key."""
@@ -70,7 +68,7 @@ class Story:
     def flags(self, client):
         """For `oddwatch run`."""
         pair = ["--pair-topic", self.settings.pair_topic] if self.settings.pair_topic else []
-        return ["--client", client, "--sensitivity", str(self.settings.sensitivity), *pair]
+        return ["--client", client, *pair]
 
     def scored(self):
         """Whether the detector reports every record sent so far, and no more."""

@@ -131,6 +131,7 @@ def test_added_partitions_stop_the_daemon_with_advice_that_keeps_the_state(start
     story.send(650)
     replica = start(story).settle()
     cluster.add_partition(topic)
+    story.writer = cluster.log.writer()  # one that knows of it
     story.send(100)
     with pytest.raises(UserError, match="start one with --rekey always"):
         replica.settle()

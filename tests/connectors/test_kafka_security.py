@@ -1,0 +1,218 @@
+"""TLS, mutual TLS, SASL and access rules, with both clients against a real broker."""
+
+import shutil
+import socket
+import subprocess
+from contextlib import closing
+
+import pytest
+from confluent_kafka import admin
+from pydantic import ValidationError
+
+from oddwatch.connectors.errors import UserError
+from oddwatch.connectors.kafka import confluent, python
+from oddwatch.connectors.kafka.connect import connect
+from oddwatch.connectors.kafka.settings import KafkaSettings
+from oddwatch.connectors.log import Record, read_topic
+from oddwatch.daemon.commands.run import Settings
+from oddwatch.daemon.live import topics
+from tests.broker import Broker, NoBroker
+from tests.daemon.live.replicas import Threaded
+from tests.daemon.live.story import Story
+from tests.missing import missing
+from tests.waiting import until
+
+PASSWORD = "open-sesame"
+LOGIN = "org.apache.kafka.common.security"
+
+
+@pytest.fixture(params=["confluent", "kafka-python"])
+def client(request):
+    return request.param
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    for module in confluent, python:
+        monkeypatch.setattr(module, "REQUEST_SECONDS", 2.0)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    if not shutil.which("openssl"):
+        missing("openssl is not installed")
+    folder = tmp_path_factory.mktemp("tls")
+    (folder / "password").write_text(f"{PASSWORD}\n")
+    signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE"
+    for name, options in {
+        "ca": "-nodes -addext keyUsage=keyCertSign",
+        "stranger": "-nodes",
+        "broker": f"-nodes {signed} -addext subjectAltName=IP:127.0.0.1",
+        "elsewhere": f"-nodes {signed} -addext subjectAltName=DNS:elsewhere.invalid",
+        "client": f"-passout file:password {signed}",
+    }.items():
+        request = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name}"
+        command = f"{request} -keyout {name}.key -out {name}.pem {options}"
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+        both = (folder / f"{name}.key").read_text() + (folder / f"{name}.pem").read_text()
+        (folder / f"{name}.store").write_text(both)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def secured(files):
+    listeners = {"TLS": "SSL", "MUTUAL": "SSL", "MISNAMED": "SSL", "SASL": "SASL_SSL"}
+    users = " ".join(f'user_{name}="{PASSWORD}"' for name in ("root", "watcher"))
+    config = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": files / "broker.store",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": files / "ca.pem",
+        "listener.name.misnamed.ssl.keystore.location": files / "elsewhere.store",
+        "listener.name.mutual.ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "listener.name.sasl.plain.sasl.jaas.config": f"{LOGIN}.plain.PlainLoginModule required {users};",
+        "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{LOGIN}.scram.ScramLoginModule required;",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:root;User:CN=client",
+    }
+    try:
+        broker = Broker(listeners=listeners, config=config)
+    except NoBroker as error:
+        missing(f"no Kafka of our own to secure ({error})")
+    with broker:
+        broker.admin = admin.AdminClient({"bootstrap.servers": broker.address})
+        scram = admin.ScramCredentialInfo(admin.ScramMechanism.SCRAM_SHA_512, 4096)
+        user = admin.UserScramCredentialUpsertion("root", scram, PASSWORD.encode())
+        broker.admin.alter_user_scram_credentials([user])["root"].result()
+        yield broker
+
+
+@pytest.fixture
+def through(secured, files, client):
+    def through(listener, **settings):
+        settings = {"tls_ca": "ca.pem", **settings}
+        paths = {n: v and files / v for n, v in settings.items() if "tls" in n or "file" in n}
+        address = f"127.0.0.1:{secured.ports[listener]}"
+        return connect(KafkaSettings(bootstrap=address, client=client, **settings | paths))
+
+    return through
+
+
+def allow(broker, kind, name, *operations, permission="ALLOW"):
+    kind, permission = admin.ResourceType[kind], admin.AclPermissionType[permission]
+    pattern = admin.ResourcePatternType["PREFIXED" if name.endswith(".") else "LITERAL"]
+    rules = [
+        admin.AclBinding(
+            kind, name, pattern, "User:watcher", "*", admin.AclOperation[each], permission
+        )
+        for each in operations
+    ]
+    for answer in broker.admin.create_acls(rules).values():
+        answer.result()
+
+
+WATCHER = {"sasl_username": "watcher", "sasl_password": PASSWORD}
+
+
+@pytest.mark.parametrize(
+    ("listener", "settings"),
+    [
+        ("TLS", {}),
+        (
+            "MUTUAL",
+            {
+                "tls_cert": "client.pem",
+                "tls_key": "client.key",
+                "tls_key_password_file": "password",
+            },
+        ),
+        ("SASL", {"sasl_username": "root", "sasl_password": PASSWORD}),
+        (
+            "SASL",
+            {
+                "sasl_username": "root",
+                "sasl_password_file": "password",
+                "sasl_mechanism": "SCRAM-SHA-512",
+            },
+        ),
+    ],
+    ids=["tls", "mutual", "plain", "scram"],
+)
+def test_records_pass_over_a_secure_connection(through, topic, listener, settings):
+    with through(listener, **settings) as log, closing(log.writer()) as writer:
+        topics.create(log, topic, 1)
+        writer.send([Record(topic, b"pump", b"reading")])
+        assert [each.values for each in read_topic(log, topic)] == [[b"reading"]]
+
+
+@pytest.mark.parametrize(
+    ("listener", "settings", "cause"),
+    [
+        ("TLS", {"tls_ca": None, "security_protocol": "SSL"}, "certificate"),
+        ("MISNAMED", {}, "certificate"),
+        ("SASL", {"sasl_username": "root", "sasl_password": "hunter2"}, "(?i)authentication"),
+    ],
+    ids=["unknown authority", "another host's certificate", "wrong password"],
+)
+def test_a_refused_connection_names_its_cause(
+    through, impatient, caplog, listener, settings, cause
+):
+    with pytest.raises(UserError, match=cause) as caught, through(listener, **settings):
+        pass
+    assert "hunter2" not in f"{caught.value}{caplog.text}"
+
+
+def test_the_documented_rights_are_enough_and_a_missing_one_is_named(secured, through, topic):
+    group = f"oddwatch.{topic}"
+    with through("TLS") as root, through("SASL", **WATCHER) as log:
+        story = Story(root, topic, keys=2, steps=20)
+        story.send()
+        with pytest.raises(UserError, match=f"not allowed to describe topic {topic}"):
+            topics.prepare(log, story.settings, rekeys=False)
+        allow(secured, "TOPIC", topic, "READ")
+        allow(secured, "TOPIC", f"{group}.", "CREATE", "READ", "WRITE", "DESCRIBE_CONFIGS")
+        allow(secured, "GROUP", group, "READ")
+        allow(secured, "TRANSACTIONAL_ID", f"{group}.", "WRITE")
+        with Threaded(log, story.settings) as replica:
+            until(lambda: replica.count("records_total") == 40)
+        allow(secured, "TOPIC", f"{group}.alerts", "WRITE", permission="DENY")
+        until(lambda: "WRITE" not in log.rights(f"{group}.alerts"))
+        with pytest.raises(UserError, match=f"not allowed to write topic {group}.alerts"):
+            topics.prepare(log, story.settings, rekeys=False)
+
+
+def test_an_unreachable_broker_is_one_line(client, impatient, capfd, caplog):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        settings = KafkaSettings(bootstrap=f"127.0.0.1:{closed.getsockname()[1]}", client=client)
+        with (
+            pytest.raises(UserError, match=r"(?i)cannot reach Kafka at 127.*refused"),
+            connect(settings),
+        ):
+            pass
+    assert not capfd.readouterr().err
+    assert not caplog.text
+
+
+def test_properties_reach_the_client(broker, client, topic):
+    small = {"confluent": "message.max.bytes", "kafka-python": "max_request_size"}[client]
+    settings = KafkaSettings(bootstrap=broker, client=client, kafka_property={small: 2000})
+    with connect(settings) as log, closing(log.writer()) as writer:
+        topics.create(log, topic, 1)
+        with pytest.raises(UserError, match=r"(?i)large"):
+            writer.send([Record(topic, None, bytes(5000))])
+    unknown = KafkaSettings(bootstrap=broker, client=client, kafka_property={"no.such": "1"})
+    with pytest.raises(UserError, match=r"no\.such"), connect(unknown):
+        pass
+
+
+@pytest.mark.parametrize("name", ["isolation.level", "enable_auto_commit", "topic.acks"])
+def test_properties_that_would_break_the_guarantees_are_refused(name):
+    with pytest.raises(ValidationError, match="guarantees"):
+        Settings(topic="pumps", kafka_property={name: "0"})
+
+
+def test_a_password_goes_over_tls_unless_the_user_says_otherwise():
+    assert KafkaSettings(**WATCHER).properties()["security.protocol"] == "SASL_SSL"
+    assert PASSWORD not in repr(KafkaSettings(**WATCHER, kafka_property={"x": PASSWORD}))

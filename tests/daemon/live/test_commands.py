@@ -1,0 +1,61 @@
+"""`feed`, `tail`, `status` and the controls, as a person would use them, on real Kafka."""
+
+import json
+
+import pytest
+
+from oddwatch.daemon import cli
+from oddwatch.daemon.live import tenure
+from oddwatch.daemon.simulator import Fault, Fleet
+from tests.daemon.live.replicas import Threaded
+from tests.waiting import until
+
+ODD_KEY = "[red]pump\x1b[2J"
+
+
+@pytest.fixture
+def oddwatch(broker, topic, client, capsys):
+    def oddwatch(*words, code=0):
+        capsys.readouterr()
+        where = ["--bootstrap", broker, "--topic", topic, "--client", client]
+        assert cli.main([*map(str, words), *where]) == code
+        captured = capsys.readouterr()
+        return captured.err if code else captured.out
+
+    return oddwatch
+
+
+def test_from_a_file_to_an_accepted_incident(oddwatch, kafka, topic, tmp_path, monkeypatch):
+    monkeypatch.setattr(tenure, "STATUS_EVERY", 0)
+    monkeypatch.setattr(tenure, "COMMIT_EVERY", 0.2)
+    fleet = Fleet(2, 3, faults=[Fault("step", 1, 400, 100, size=30)])
+    batch, keys = fleet.next(450), ["pump-0", ODD_KEY]
+    rows = zip(batch.key, batch.time, batch.values, strict=True)
+    lines = [",".join(map(str, (keys[key], time, *values))) for key, time, values in rows]
+    file = tmp_path / "history.csv"
+    file.write_text("\n".join([",".join(("machine", "ts", *fleet.channels)), *lines]))
+
+    def states():
+        lines = (line for line in oddwatch("status", "--raw").splitlines() if line[0] == "{")
+        return {each["key"]: each["state"] for each in map(json.loads, lines)}
+
+    assert "has `oddwatch run` been started" in oddwatch("status", code=2)
+    assert f"Sent 900 records to {topic}." in oddwatch("feed", file, "--key", "machine")
+    settings = cli.read_settings("run", ["--topic", topic])
+    with Threaded(kafka, settings) as replica:
+        until(lambda: replica.count("records_total") == 900)
+        until(lambda: len(states()) == 2)
+        assert states() == {"pump-0": "healthy", ODD_KEY: "incident"}
+        for shown in oddwatch("status"), oddwatch("tail", "--no-follow"):
+            assert r"[red]pump\x1b[2J" in shown
+            assert "flow_m3h" in shown
+            assert "\x1b" not in shown
+
+        assert "add --yes" in oddwatch("retire", "*", code=2)
+        assert "Keys: pump-0" in oddwatch("mute", "pump-?", "--for", "2h")
+        oddwatch("accept", ODD_KEY)
+        until(lambda: states() == {"pump-0": "muted", ODD_KEY: "healthy"})
+        oddwatch("retire", "pump-0")
+        until(lambda: list(states()) == [ODD_KEY])
+    last = json.loads(oddwatch("tail", "--no-follow", "--raw", "--last", "1"))
+    assert (last["key"], last["status"], last["reason"]) == (ODD_KEY, "resolved", "accepted")
