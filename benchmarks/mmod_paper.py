@@ -98,7 +98,7 @@ def show_means(title: str, columns: list[str], results: dict[str, list[list[floa
 
 def four_types(data: Path, repeats: int) -> None:
     """AUC by type, and its mean with clean and with contaminated training rows."""
-    methods = METHODS | {f"MMOD, {n} solver rounds": peers.mmod(iterations=n) for n in (1, 10, 50)}
+    methods = METHODS | {f"MMOD, iterations={n}": peers.mmod(iterations=n) for n in (1, 10, 50)}
     for views in VIEWS:
         results, named, random = defaultdict(list), [], np.random.default_rng(0)
         for train, test in splits(data, views, repeats):

@@ -18,7 +18,7 @@ Scores = NDArray[np.float32]
 
 BATCH = 128
 RATE = 0.01
-MASKS = 25
+MASKS = 16
 """Times in a fit that the mask is recomputed. Each costs a pass over all the rows."""
 
 SPAN = 3
@@ -74,7 +74,7 @@ class L0AE(SavableEstimator):
         hidden: int | None = None,
         code: int | None = None,
         steps: int = 1000,
-        max_rows: int = 8192,
+        max_rows: int = 4096,
         device: str = "cpu",
         seed: int = 0,
     ) -> None:
@@ -107,7 +107,10 @@ class L0AE(SavableEstimator):
         stack = Stack(network, weights, self.device)
         rows = self._stacked(stack, sample, self.members)
         every = math.ceil(self.steps / MASKS)
-        stack.train(rows, Plan(self.steps, BATCH, RATE, self.trim, self.mask, seed, every, True))
+        plan = Plan(
+            self.steps, BATCH, RATE, self.trim, self.mask, seed, mask_every=every, anneal=True
+        )
+        stack.train(rows, plan)
 
         self.layers_, self.weights_ = np.array(network), stack.weights()
         error = stack.error(rows)
@@ -140,7 +143,7 @@ class L0AE(SavableEstimator):
 
     def _stacked(self, stack: Stack, table: Matrix, members: int) -> Tensor:
         scaled = np.clip((table - self.centre_) / self.scale_, -FAR, FAR)
-        return stack.tensor(scaled.astype(np.float32, order="C")).expand(members, -1, -1)
+        return stack.tensor(scaled.astype(np.float32, order="C")).repeat(members, 1, 1)
 
     def _network(self, columns: int) -> Network:
         """The paper's sizes (section 5.2.2), except where they would not compress."""
