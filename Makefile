@@ -38,3 +38,16 @@ broker: install
 	$(BIN)/python tests/broker.py
 
 bench: bench-speed bench-detection
+
+bench-speed: install
+	$(BIN)/python -m benchmarks.throughput
+	$(BIN)/python -m benchmarks.replay
+	$(BIN)/python -m benchmarks.formats
+	$(BIN)/python -m benchmarks.online
+
+bench-detection: install
+	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.streams $(DATA)
+	$(BIN)/python -m benchmarks.l0ae_paper $(DATA)
+	$(BIN)/python -m benchmarks.mmod_paper $(DATA)
+	$(BIN)/python -m benchmarks.same_incidents $(DATA)

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 
 import msgspec
 
@@ -43,12 +44,13 @@ class Announcer:
         self.backlog = False
         self.changed: set[str] = set()
         self.troubled: dict[str, Key] = {}  # the keys with open incidents
-        self._alerts: list[Alert] = []
+        self.row = -1  # of the batch, for putting the alerts in the order of their records
+        self._alerts: list[tuple[int, Alert]] = []
 
     def take(self) -> list[Alert]:
-        """The alerts since the last call, in the order of the records that caused them."""
-        alerts, self._alerts = self._alerts, []
-        return sorted(alerts, key=lambda alert: (alert.offset is None, alert.offset or 0))
+        """The alerts since the last call."""
+        alerts, self._alerts, self.row = self._alerts, [], -1
+        return [alert for _, alert in sorted(alerts, key=itemgetter(0))]
 
     def open(
         self,
@@ -121,7 +123,7 @@ class Announcer:
         alert.summary = summarise(alert)
         key.incidents[topic] = alert
         self.changed.add(key.name)
-        self._alerts.append(alert)
+        self._alerts.append((self.row, alert))
 
 
 def _digest(*parts: object) -> str:

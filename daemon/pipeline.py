@@ -18,7 +18,6 @@ from oddwatch.daemon.stats import SCORE_BUCKETS, KeyState, KeyStatus, OpenIncide
 from oddwatch.daemon.watchman import Watchman
 from oddwatch.models.stream.detector import WARMUP, Detector, Table
 from oddwatch.models.stream.series import Series
-from oddwatch.models.stream.tuning import Tuning
 
 WARMING_IDLE, CROWDED_IDLE = 7 * 86_400 * SECOND, 3_600 * SECOND
 """A key that never warmed up is forgotten after this long idle; sooner past half the key limit."""
@@ -44,7 +43,6 @@ class Pipeline:
         feeds: tuple[str, ...] = ("",),
         on_change: bool = False,
         explain: bool = False,
-        tuning: Tuning | None = None,
     ) -> None:
         """`feeds` names the feed, or both feeds of a pair. Values sent `on_change` never stick."""
         self.stages, self.feeds, self.stats = stages, feeds, Stats()
@@ -57,7 +55,6 @@ class Pipeline:
             paired=paired,
             can_stick=not on_change,
             device=settings.device,
-            tuning=tuning,
         )
         self._roster, self._announcer = Roster(self._detector, settings.max_keys), Announcer()
         self._watchmen = [
@@ -101,6 +98,7 @@ class Pipeline:
         def listen(series: Series, events: int, row: int) -> None:
             key, state = self._roster.owners[series.number]
             time, offset = int(batch.time[row]), int(batch.offset[row])
+            self._announcer.row = row
             findings.report(self._announcer, key, state, events, time, offset, self.feeds)
 
         numbers, muted = self._roster.series_of(batch), muted_rows(self._mutes, batch)

@@ -1,12 +1,12 @@
 """After training: measure what is usual for each view of a record, and set the thresholds."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from oddwatch.models.mmod.fit import MIN_ROWS, fit_packed
 from oddwatch.models.mmod.score import table_parts
-from oddwatch.models.stream.evidence import FLAT_STEP, filter_part, residual_part, residuals
+from oddwatch.models.stream.evidence import FLAT_STEP, filter_part, residual_part, unrest
+from oddwatch.models.stream.forward import residuals
 from oddwatch.models.stream.prepare import Sample, find_faults
 from oddwatch.models.stream.state import (
     BLOCK,
@@ -14,12 +14,14 @@ from oddwatch.models.stream.state import (
     PAIR_REFERENCES,
     Floats,
     Model,
-    Records,
     network_for,
 )
 from oddwatch.models.stream.tuning import Tuning
 
 Mask = NDArray[np.bool_]
+
+SETTLING = 5
+"""The running filters remember a fault for about this many blocks."""
 
 
 def model(
@@ -33,12 +35,10 @@ def model(
     fit, rows = sample.fit, sample.rows
     width, network = len(fit), network_for(len(fit))
     suspect = sample.suspect.repeat(BLOCK)
-    inside = rows[_near(np.abs(rows).max(axis=1), suspect, tuning.trim, 1.5)]
-    fit["low"], fit["high"] = inside.min(axis=0) - tuning.reach, inside.max(axis=0) + tuning.reach
     trust = tuning.trust * count / (count + tuning.trust_age)
-    errors = residuals(network, weights, fit, trust, rows)
+    errors = residuals(network, weights, trust, rows)
 
-    floor = np.where(fit["flat"], 1, tuning.ridge).astype(np.float32)
+    floor = np.where(fit["flat"], 1, tuning.ridge + sample.coarseness**2 / 8).astype(np.float32)
     kept = np.ones(len(rows), bool)
     if suspect.any() and tuning.trim:
         # Start from the rows that the trainer's mask keeps, then take back all that fit them.
@@ -50,7 +50,8 @@ def model(
         cut = tuning.far * np.quantile(distance, 1 - tuning.trim)
         kept = ~find_faults(distance, culprit, cut, suspect, tuning)
     whole = kept.reshape(-1, BLOCK).all(axis=1)
-    whole = whole if whole.mean() > 0.25 else kept[BLOCK - 1 :: BLOCK]
+    settled = np.convolve(~whole, np.ones(SETTLING), "full")[: len(whole)] == 0
+    whole = next(m for m in (settled, whole, kept[BLOCK - 1 :: BLOCK], ~whole) if m.mean() >= 0.5)
     level, activity, doubt = _filters(sample, whole, count, tuning)
 
     if tuning.bias_rate:
@@ -67,6 +68,14 @@ def model(
     unit = limits["residual_unit"] = max(distance[kept].mean(), tuning.least_unit)
     limits["spike"] = max(np.sqrt(np.quantile(spike, tuning.tail)), 2.7)
     limits["trust"] = trust
+    # An error that changes slowly stays large for long by chance, so it needs a higher limit.
+    pulls = (errors @ residual_precision).reshape(-1, BLOCK, width)[whole]
+    lasting = (pulls[:, 0] * pulls[:, -1]).sum(axis=0) / (
+        np.square(pulls[:, [0, -1]]).sum(axis=(0, 1)) / 2 + 1e-9
+    )
+    fit["strain_limit"] = limits["spike"] * (
+        tuning.strain_limit + tuning.strain_lasting * lasting.clip(0)
+    )
     pair = np.zeros(0, np.float32)
     if (
         split
@@ -76,11 +85,10 @@ def model(
     ):
         pair, limits["pair_unit"] = _pair(rows[kept], sample.order.repeat(BLOCK)[kept], split)
         limits["split"] = split
-    strength = _strengths(
-        distance.reshape(-1, BLOCK)[whole], unit, level, activity, tuning.record()
-    )
-    margin = tuning.margin + tuning.youth / np.sqrt(count)
-    limits["threshold"] = strength.mean() + tuning.spreads * strength.std() + margin
+    constants = vars(tuning)
+    strength = residual_part(distance.reshape(-1, BLOCK)[whole] / unit, constants).mean(axis=1)
+    strength += filter_part(level, activity, constants)
+    limits["threshold"] = strength.mean() + tuning.spreads * strength.std() + tuning.margin
     precision = _precision(rows[kept], floor, tuning)
     return Model(limits, fit, weights, residual_precision, precision, pair)
 
@@ -124,20 +132,19 @@ def _filters(
     )
     reach = np.abs(smooth).max(axis=0) / 3.5 * sample.lesson.any()
     spread = np.maximum(np.sqrt(variance), reach) * (1 + tuning.doubt * np.sqrt(doubt))
-    # A mean of values that seldom change may rest on any of them.
-    still = (sample.rows[BLOCK - 1 :: BLOCK] == sample.rows[BLOCK - 2 :: BLOCK]).mean(axis=0) ** 4
     fit["level_spread"] = np.where(
-        fit["flat"], FLAT_STEP / 12, np.maximum(spread, np.maximum(tuning.level_floor, still))
+        fit["flat"],
+        FLAT_STEP / 12,
+        np.maximum(spread, np.maximum(tuning.level_floor, sample.coarseness / 2)),
     )
 
     fit["activity_centre"] = activity.sum(axis=0) / size
-    unrest = (activity - fit["activity_centre"]) * known
-    spread = np.sqrt(np.square(unrest).sum(axis=0) / size) + tuning.activity_floor
+    change = (activity - fit["activity_centre"]) * known
+    spread = np.sqrt(np.square(change).sum(axis=0) / size) + tuning.activity_floor
     fit["activity_spread"] = np.where(fit["flat"], 1, spread)
-    unrest /= fit["activity_spread"]
-    unrest = np.square(np.where(unrest > 0, unrest, tuning.calming * unrest))
+    restless = unrest(change / fit["activity_spread"], tuning.calming)
     level = np.square(smooth / fit["level_spread"]).max(axis=1)
-    return level, unrest.sum(axis=1) / np.maximum(known.sum(axis=1), 1), doubt.astype(np.float32)
+    return level, restless.sum(axis=1) / np.maximum(known.sum(axis=1), 1), doubt.astype(np.float32)
 
 
 def _memory(smooth: Floats, known: Mask, variance: Floats) -> Floats:
@@ -159,16 +166,3 @@ def _pair(rows: Floats, order: NDArray[np.int64], split: int) -> tuple[Floats, f
     packed = fit_packed(x[:cut], y[:cut], order[:cut], PAIR_REFERENCES)
     parts = table_parts(packed, x[cut:], y[cut:], np.zeros((len(rows) - cut, 2), np.int64))
     return packed, max(float(np.sqrt(np.square(parts.max(axis=1).clip(0)).mean())), 1.5)
-
-
-@njit(cache=True, nogil=True)
-def _strengths(
-    distance: Floats, unit: float, level: Floats, activity: Floats, tunings: Records
-) -> Floats:
-    """The logarithm of each block's score, before the threshold is taken off."""
-    strength = np.empty(len(level), np.float32)
-    for i in range(len(level)):
-        strength[i] = filter_part(level[i], activity[i], tunings[0])
-        for row in range(BLOCK):
-            strength[i] += residual_part(distance[i, row], unit, tunings[0]) / BLOCK
-    return strength

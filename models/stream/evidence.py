@@ -5,23 +5,39 @@
 - Activity: how far a channel's running step size is from its usual one.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from numba import njit
+from numba.extending import register_jitable
 
 from oddwatch.models.network import Network
-from oddwatch.models.stream.state import Floats, Record, Records, compiled
+from oddwatch.models.stream.forward import ABSENT, ERROR, INPUT, residual
+from oddwatch.models.stream.state import Bank, Floats, Record, compiled
 
 FARTHEST = 1e3
 """A standardised value is held to this size, which keeps scores finite."""
 SMOOTHED_REACH = 30.0
 """One record moves the running filters as if it were at most this many deviations out."""
-FLAT_STEP = 3.0
+STRAIN_REACH = 3.0
+"""One record adds to a channel's strain as if it were at most this many times the limit."""
+FLAT_STEP = 4.0
 """A channel that never moved has no scale, so any change counts as this many deviations: too
 little for one record to open an incident, and plenty if it lasts."""
+JUMP_MEMORY = 20
+"""For this many records after a jump, a channel that is out of range counts as having stepped."""
 SWEEPS = 6
 """Gauss-Seidel sweeps that fill in missing channels."""
 
-INPUT, ERROR, ABSENT, LAYER, OTHER_LAYER, SCRATCH_ROWS = range(6)
+
+class Views(NamedTuple):
+    """All squared. The first two are means over channels, and the rest the worst channel's."""
+
+    residual: float
+    activity: float
+    level: float
+    spike: float  # the residual of this record
+    strain: float  # the running mean of that, over its limit
+    step: float  # the level of a channel that jumped, in its deviations
 
 
 @compiled
@@ -30,76 +46,46 @@ def follow(channel: Record, fit: Record, tuning: Record) -> None:
     value = channel.value
     if fit.active:
         if fit.flat and value != fit.centre:
-            fit.scale = abs(value - fit.centre) / FLAT_STEP
-            channel.activity = min(channel.activity, FLAT_STEP * fit.scale)
-            channel.smooth = _within(channel.smooth, fit.centre, FLAT_STEP * fit.scale)
-            channel.last = _within(channel.last, fit.centre, FLAT_STEP * fit.scale)
+            reach = abs(value - fit.centre)
+            fit.scale, channel.activity = reach / FLAT_STEP, min(channel.activity, reach)
+            channel.smooth = _within(channel.smooth, fit.centre, reach)
+            channel.last = _within(channel.last, fit.centre, reach)
+        jump = abs(value - channel.smooth) > tuning.sudden * fit.scale
+        channel.jumped = JUMP_MEMORY if jump else max(channel.jumped - 1, 0)
         value = _within(value, fit.centre + channel.offset, SMOOTHED_REACH * fit.scale)
     step = abs(value - channel.last)
-    channel.jumped = max(channel.jumped - 1, 0)
-    if fit.active:
-        if step > tuning.jump * (fit.activity_centre + fit.activity_spread) * fit.scale:
-            channel.jumped = 30
-        step = min(step, (fit.activity_centre + tuning.step_cap * fit.activity_spread) * fit.scale)
+    if fit.active and abs(value - fit.centre - channel.offset) < tuning.familiar * fit.scale:
+        # A jump to a familiar place, such as a pump's start, is no unrest.
+        step = min(
+            step, (2 * fit.activity_centre + tuning.step_cap * fit.activity_spread) * fit.scale
+        )
     channel.activity += tuning.activity_smoothing * (step - channel.activity)
     channel.smooth += tuning.smoothing * (value - channel.smooth)
     channel.last = value
-    if not channel.held:
-        rate = (
-            tuning.slow_rate + fit.wander * tuning.creep_rate if fit.active else tuning.creep_rate
-        )
+    if not channel.held and not channel.jumped:
+        wander = fit.wander if fit.active else 1
+        rate = tuning.slow_rate + wander * tuning.creep_rate
         channel.creep += rate * (channel.smooth - channel.creep)
     if not fit.active:
         return
 
-    # A wandering channel may creep out of the range seen so far. That part is not judged.
+    # A channel may creep out of the range seen so far. Anywhere on the way there is normal.
     spread = fit.level_spread * fit.scale
-    inside = _within(channel.creep, fit.centre, tuning.creep_band * spread)
-    channel.offset = 0.0 if fit.flat else channel.creep - inside
+    crept = channel.creep - _within(channel.creep, fit.centre, tuning.creep_band * spread)
+    channel.offset = (
+        0 if fit.flat else _within(channel.smooth - fit.centre, crept / 2, abs(crept) / 2)
+    )
     centre = fit.centre + channel.offset
     channel.level = (channel.smooth - centre) / spread
     channel.standard = _within((channel.value - centre) / fit.scale, 0.0, FARTHEST)
 
 
-@compiled
+@register_jitable
 def _within(value: float, centre: float, reach: float) -> float:
     return min(max(value, centre - reach), centre + reach)
 
 
-@compiled
-def residual(
-    network: Network, weights: Floats, fit: Records, trust: float, scratch: Floats
-) -> None:
-    """Write the error of rebuilding `scratch[INPUT]` into `scratch[ERROR]`."""
-    width, hidden, code = network
-    for j in range(width):
-        # The network saw nothing outside this range, and would extend any line for ever.
-        scratch[OTHER_LAYER, j] = min(max(scratch[INPUT, j], fit[j].low), fit[j].high)
-    start = _layer(weights, 0, scratch[OTHER_LAYER], width, scratch[LAYER], hidden, False)
-    start = _layer(weights, start, scratch[LAYER], hidden, scratch[OTHER_LAYER], code, True)
-    start = _layer(weights, start, scratch[OTHER_LAYER], code, scratch[LAYER], hidden, False)
-    _layer(weights, start, scratch[LAYER], hidden, scratch[OTHER_LAYER], width, True)
-    for j in range(width):
-        scratch[ERROR, j] = scratch[INPUT, j] - trust * scratch[OTHER_LAYER, j] - fit[j].bias
-
-
-@compiled
-def _layer(
-    weights: Floats, start: int, source: Floats, inputs: int, out: Floats, outputs: int, relu: bool
-) -> int:
-    """One dense layer, with ReLU on its inputs if asked. Returns where the next one starts."""
-    bias = weights[start + inputs * outputs :]
-    for o in range(outputs):
-        out[o] = bias[o]
-    for i in range(inputs):
-        value = max(source[i], np.float32(0)) if relu else source[i]
-        row = weights[start + i * outputs :]
-        for o in range(outputs):
-            out[o] += value * row[o]
-    return start + (inputs + 1) * outputs
-
-
-@compiled
+@register_jitable(fastmath={"contract", "reassoc"})
 def _pull(precision: Floats, vector: Floats, j: int) -> float:
     total = np.float32(0)
     for i in range(len(precision)):
@@ -123,92 +109,77 @@ def _complete(precision: Floats, vector: Floats, absent: Floats) -> None:
 
 @compiled
 def weigh(
-    network: Network,
-    weights: Floats,
-    precisions: tuple[Floats, Floats],
-    channels: Records,
-    fit: Records,
-    skip_named: bool,
-    limits: Record,
-    tuning: Record,
-    scratch: Floats,
-) -> tuple[float, float, float, float, float]:
-    """The squared residual, level and activity views, and the worst channel's squared residual.
+    bank: Bank, slot: int, network: Network, whole: bool, tuning: Record, scratch: Floats
+) -> Views:
+    """The views of the `whole` record, or of all but the channels known to be at fault.
 
-    Channels that are missing, stuck or, if asked, already named by an incident are left out: they
-    get their likeliest values. The others get their share of the blame.
+    Channels that are left out, missing or stuck get their likeliest values. A channel's strain and
+    blame come from the narrowest view that has it, so that one fault is not laid on the others.
     """
-    residual_precision, precision = precisions
+    channels, fit, limits = bank.channels[slot], bank.fit[slot], bank.limits[slot, 0]
+    precision = bank.residual_precision[slot]
     absent = 0
     for j in range(len(channels)):
         channel = channels[j]
-        unusable = np.isnan(channel.value) or (channel.stuck and not channel.held)
-        out = unusable or not fit[j].active or (skip_named and channel.named)
+        out = channel.gone > 0 or not fit[j].active or (channel.stuck and not channel.held)
+        out |= channel.known and not whole
         scratch[ABSENT, j] = out
         scratch[INPUT, j] = channel.filled if out else channel.standard
         absent += out
     if absent:
-        _complete(precision, scratch[INPUT], scratch[ABSENT])
-    residual(network, weights, fit, limits.trust, scratch)
+        _complete(bank.precision[slot], scratch[INPUT], scratch[ABSENT])
+    residual(network, bank.weights[slot], limits.trust, scratch)
+    for j in range(len(channels)):
+        scratch[ERROR, j] -= fit[j].bias
     if absent:
-        _complete(residual_precision, scratch[ERROR], scratch[ABSENT])
+        _complete(precision, scratch[ERROR], scratch[ABSENT])
 
-    distance = level = activity = spike = strain = 0.0
+    distance = level = activity = spike = strain = step = 0.0
     for j in range(len(channels)):
         channel = channels[j]
-        pull = _pull(residual_precision, scratch[ERROR], j)
+        pull = _pull(precision, scratch[ERROR], j)
         distance += pull * scratch[ERROR, j]
         if scratch[ABSENT, j]:
             channel.filled = scratch[INPUT, j]
             continue
-        own = pull * pull / residual_precision[j, j]
-        unrest = (channel.activity / fit[j].scale - fit[j].activity_centre) / fit[j].activity_spread
-        unrest = (unrest if unrest > 0 else tuning.calming * unrest) ** 2
-        spike, level = max(spike, own), max(level, channel.level**2)
-        activity += unrest
-        if not skip_named:
-            capped = min(own, (2 * tuning.strain_limit * limits.spike) ** 2)
-            channel.strain += tuning.strain_rate * (capped - channel.strain)
+        own = pull * pull / precision[j, j]
+        change = channel.activity / fit[j].scale - fit[j].activity_centre
+        restless = unrest(change / fit[j].activity_spread, tuning.calming)
+        if channel.known == whole:
+            channel.strain += tuning.strain_rate * (
+                min(own / fit[j].strain_limit ** 2, STRAIN_REACH**2) - channel.strain
+            )
+            blame = (
+                tuning.blame_residual * own
+                + tuning.blame_standard * channel.standard**2
+                + tuning.blame_level * channel.level**2
+                + tuning.blame_activity * restless
+            )
+            channel.blame += tuning.blame_rate * (blame - channel.blame)
+        activity += restless
+        level, spike = max(level, channel.level**2), max(spike, own)
+        if channel.jumped or (channel.held and channel.stepped):
+            step = max(step, (channel.level * fit[j].level_spread) ** 2)
         strain = max(strain, channel.strain)
-        blame = (
-            tuning.blame_residual * own
-            + tuning.blame_level * channel.level**2
-            + tuning.blame_activity * unrest
-        )
-        channel.blame += tuning.smoothing * (blame - channel.blame)
     present = max(len(channels) - absent, 1)
-    return max(distance, 0.0) / present, level, activity / present, spike, strain
+    return Views(max(distance, 0.0) / present, activity / present, level, spike, strain, step)
 
 
-@compiled
-def residual_part(distance: float, unit: float, tuning: Record) -> float:
+@register_jitable
+def unrest(change: float, calming: float) -> float:
+    """The square of a standardised change of activity. A fall counts for less than a rise."""
+    return (change * (calming + (1 - calming) * (change > 0))) ** 2
+
+
+@register_jitable
+def residual_part(residual: float, tuning: Record) -> float:
     """The residual view's term in the logarithm of the score."""
-    return float(
-        tuning.residual_weight / 2 * np.log(tuning.soft + min(distance / unit, tuning.part_cap**2))
-    )
+    return tuning["residual_weight"] / 2 * np.log(tuning["soft"] + residual)
 
 
-@compiled
+@register_jitable
 def filter_part(level: float, activity: float, tuning: Record) -> float:
     """The other two views' terms. Activity is capped, or every start of a pump would alert."""
-    activity = min(activity, tuning.activity_cap**2)
-    return float(
-        tuning.level_weight / 2 * np.log(tuning.soft * 2 + level)
-        + tuning.activity_weight / 2 * np.log(tuning.soft + activity)
-    )
-
-
-@njit(cache=True, nogil=True)
-def residuals(
-    network: Network, weights: Floats, fit: Records, trust: float, rows: Floats
-) -> Floats:
-    """`residual` for each row."""
-    errors = np.empty_like(rows)
-    scratch = np.empty((SCRATCH_ROWS, max(network)), np.float32)
-    for i in range(len(rows)):
-        for j in range(network.inputs):
-            scratch[INPUT, j] = rows[i, j]
-        residual(network, weights, fit, trust, scratch)
-        for j in range(network.inputs):
-            errors[i, j] = scratch[ERROR, j]
-    return errors
+    activity = np.minimum(activity, tuning["activity_cap"] ** 2)
+    level_part = tuning["level_weight"] / 2 * np.log(2 * tuning["soft"] + level)
+    return level_part + tuning["activity_weight"] / 2 * np.log(tuning["soft"] + activity)

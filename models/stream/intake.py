@@ -31,7 +31,7 @@ def take(channel: Record, fit: Record, reading: float, time: int, may_change: bo
         channel.fell |= reading < previous and not reset
         counter = channel.rises >= COUNTER_RISES and not channel.fell
         if counter != channel.counter and may_change and not (counter and fit.active):
-            channel.counter, fit.active = counter, False
+            channel.counter, fit.active, fit.step = counter, False, 0
             channel.restarted, channel.baseline_spread = channel.seen, 0
             return True
         if channel.counter:

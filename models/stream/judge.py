@@ -16,21 +16,27 @@ NAMED_SHARE = 0.3
 UPDATE_GAP = 10
 """The fewest records between two updates that name channels."""
 RETURN_SHARE = 1 / 3
-"""A displaced channel is back once it is within this share of its displacement."""
+"""A channel that stepped is back once it is within this share of its step."""
+STEP_MEMORY = 500
+"""The size of a step is the mean of about this many records."""
 LONGEST_PATIENCE, PATIENCE_SHARE = 40, 0.02
 """An old incident needs a longer calm to end: this share of its age, up to this many records."""
+DRIFT_ENDS = 0.6
+"""Drift is over at this share of its limit."""
 
 
 @compiled
-def judge(series: Record, channels: Records, fit: Records, rest: float, tuning: Record) -> int:
-    """Move the anomaly incident on by one score. `rest` is the score without the named channels."""
+def judge(series: Record, channels: Records, fit: Records, tuning: Record) -> int:
+    """Move the anomaly incident on by one scored record."""
     events = 0
     if not series.open:
         if series.score < 1:
             return 0
         series.open, series.firm, series.critical = True, False, False
-        series.age = series.calm = series.strong = series.since_update = series.set_aside = 0
-        series.rest_trend = 0
+        series.strained = series.displaced = False
+        series.age = series.calm = series.over = series.strong = series.since_update = (
+            series.set_aside
+        ) = 0
         take_back(series)
         _name(channels)
         events = OPENED
@@ -38,79 +44,98 @@ def judge(series: Record, channels: Records, fit: Records, rest: float, tuning: 
     series.age += 1
     series.since_update += 1
     patience = tuning.patience + min(PATIENCE_SHARE * series.age, LONGEST_PATIENCE)
-    displaced = False
+    held = away = False
     for j in range(len(channels)):
-        displaced |= _hold(channels[j], fit[j].wander, patience, tuning)
-    series.firm |= series.size > tuning.firm
-    if rest >= 1 and series.since_update > UPDATE_GAP and _name(channels):
+        away |= _hold(channels[j], fit[j], patience, tuning)
+        held |= channels[j].held
+    if series.rest >= 1 and series.since_update > UPDATE_GAP and _name(channels):
         series.since_update = 0
         events |= UPDATED
+    for j in range(len(channels)):
+        channel = channels[j]
+        channel.known = channel.named and (channel.held or not held)
 
-    series.strong += series.size >= tuning.critical_score
+    series.over += series.size >= 1
+    series.firm |= series.size > tuning.firm or series.over > tuning.firm_records
+    series.strong += series.size >= tuning.critical_size
     if series.strong >= tuning.critical_records and not series.critical:
-        series.critical = True
+        series.critical = series.firm = True
         events |= UPDATED
 
-    series.calm = 0 if displaced or series.score >= tuning.close else series.calm + 1
+    # Channels that no longer follow each other still agree now and then, by chance.
+    series.displaced |= away
+    series.strained |= series.strain >= 1
+    if series.strained and not series.displaced:
+        patience = min(tuning.related_patience + series.over / 2, tuning.longest_related_patience)
+        away = series.strain > tuning.eased
+    series.calm = 0 if away or series.score >= tuning.close else series.calm + 1
     return RESOLVED if series.calm >= patience else events
 
 
 @compiled
 def _name(channels: Records) -> bool:
-    """Name the most blamed of the channels not yet named. False if there is none."""
-    worst = 0.0
+    """Name the most blamed of the channels not already known to be at fault. True if any is new."""
+    worst, new = 0.0, False
     for j in range(len(channels)):
-        if not channels[j].named and not np.isnan(channels[j].value):
+        if not channels[j].known:
             worst = max(worst, channels[j].blame)
     for j in range(len(channels)):
         channel = channels[j]
-        if worst and channel.blame >= NAMED_SHARE * worst and not np.isnan(channel.value):
-            channel.named = True
-    return worst > 0
+        if worst and not channel.named and channel.blame >= NAMED_SHARE * worst:
+            channel.named = new = True
+    return new
 
 
 @compiled
-def _hold(channel: Record, wander: float, patience: float, tuning: Record) -> bool:
-    """Whether the channel is displaced. A held channel's creep is not followed.
+def _hold(channel: Record, fit: Record, patience: float, tuning: Record) -> bool:
+    """Whether the channel is away from its place. While it is held, its creep is not followed.
 
-    Its own wander can carry a displaced channel back under the threshold for a while, so it is
-    let go only when it is much nearer to its old place than to its new one.
+    A channel is held if its level is far out, or if it stepped: its own wander can carry a channel
+    that stepped back under the threshold for a while, and that must not end the incident.
     """
+    if not fit.active or channel.gone > LONGEST_PATIENCE:
+        channel.held = False
+        return False
+    out = channel.level * fit.level_spread  # in the channel's deviations
+    limit = (tuning.hold + tuning.give * fit.wander) * fit.level_spread
+    stepped = channel.jumped > 0 and abs(out) > tuning.least_step
     if not channel.held:
-        if abs(channel.level) < (
-            tuning.jump_hold if channel.jumped else tuning.hold + tuning.give * wander
-        ) or np.isnan(channel.value):
+        if not stepped and abs(out) < limit:
             return False
-        channel.held, channel.shift, channel.calm = True, channel.level, 0
-    near = min(max(RETURN_SHARE * abs(channel.shift), 1.0), tuning.near)
-    if channel.level * np.sign(channel.shift) > near and channel.gone < LONGEST_PATIENCE:
-        channel.shift += tuning.creep_rate * (channel.level - channel.shift)
-        channel.calm = 0
-        return True
-    channel.calm += 1
+        channel.step, channel.step_records, channel.stepped = out, 1, False
+    channel.stepped |= stepped
+    near = min(RETURN_SHARE * abs(channel.step), tuning.near)
+    if not (channel.stepped and abs(channel.step) > tuning.least_step):
+        near = max(near, tuning.release * limit)
+    away = out * np.sign(channel.step) > near
+    if away:
+        channel.step_records = min(channel.step_records + 1, STEP_MEMORY)
+        channel.step += (out - channel.step) / channel.step_records
+
+    channel.calm = 0 if away else channel.calm + 1
     channel.held = channel.calm < patience
-    if not channel.held:
-        channel.creep = channel.smooth
-    return False
+    if not channel.held and abs(out) < tuning.near:
+        channel.creep = channel.smooth  # a repair seldom lands on the very same level
+    return bool(away)
 
 
 @compiled
 def judge_channels(
     series: Record, channels: Records, fit: Records, can_stick: bool, tuning: Record
 ) -> int:
-    """Notice channels that freeze or thaw, and ones that drift from their baseline or come back."""
+    """Notice channels that freeze or thaw, and that drift from their baseline or come back."""
     events = 0
     for j in range(len(channels)):
         channel = channels[j]
-        if not fit[j].active or np.isnan(channel.value):
+        if not fit[j].active or channel.gone:
             continue
         if can_stick and is_stuck(channel) != channel.stuck:
             channel.stuck = not channel.stuck
             events |= STUCK
         if channel.baseline_spread and not series.open:
             channel.slow += tuning.drift_rate * (channel.smooth - channel.slow)
-            away = abs(channel.slow - channel.baseline) / channel.baseline_spread
-            if (away > tuning.drift_limit * (0.6 if channel.drifted else 1)) != channel.drifted:
-                channel.drifted = not channel.drifted
-                events |= DRIFT
+            limit = tuning.drift_limit * (DRIFT_ENDS if channel.drifted else 1)
+            drifted = abs(channel.slow - channel.baseline) > limit * channel.baseline_spread
+            events |= DRIFT * (drifted != channel.drifted)
+            channel.drifted = drifted
     return events

@@ -28,6 +28,7 @@ class Job(NamedTuple):
     learned: int  # how many of the window's rows to use
     lessons: Floats
     weights: Floats  # to start from; empty for a fresh start
+    steps: Floats  # each channel's smallest step so far, or 0
     warm_until: int  # blocks up to this count were learned without being judged
     count: int
     split: int
@@ -81,4 +82,4 @@ def _sample(job: Job, tuning: Tuning) -> prepare.Sample:
     places = filled(len(job.window), job.learned)
     blocks = np.concatenate([job.lessons, job.window[places]])
     order = np.concatenate([np.full(len(job.lessons), prepare.LESSON), job.window_order[places]])
-    return prepare.sample(blocks, order, job.warm_until, tuning)
+    return prepare.sample(blocks, order, job.warm_until, job.steps, tuning)

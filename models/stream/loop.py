@@ -5,26 +5,26 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from oddwatch.models.mmod.score import pair_parts
 from oddwatch.models.network import Network
 from oddwatch.models.stream import window
-from oddwatch.models.stream.evidence import (
-    ERROR,
-    INPUT,
-    filter_part,
-    follow,
-    likeliest,
-    residual_part,
-    weigh,
-)
+from oddwatch.models.stream.evidence import follow
+from oddwatch.models.stream.forward import INPUT
 from oddwatch.models.stream.intake import take
 from oddwatch.models.stream.judge import MUTED, REQUEST, SWITCH, judge, judge_channels
-from oddwatch.models.stream.state import BLOCK, NEVER, Bank, Floats, Record, Records, compiled
+from oddwatch.models.stream.score import PARTNER_WAIT, expected, score
+from oddwatch.models.stream.state import (
+    BLOCK,
+    NEVER,
+    Bank,
+    Floats,
+    Record,
+    Records,
+    compiled,
+    inlined,
+)
 
 CLOCK_STEP = 256
 """After this many late records in a row, it is the clock that was wrong."""
-PARTNER_WAIT = 64
-"""Records of one feed alone are learned only once the other has been away for this many."""
 
 
 class Rows(NamedTuple):
@@ -132,16 +132,13 @@ def _step(
     counts = not late and not 0 < series.unpaired_run < PARTNER_WAIT
     events, learn = 0, counts and first + second > 0
     if series.ready:
-        instant, rest = _score(bank, slot, options, tuning, scratch, pair_scratch)
+        score(bank, slot, options.network, options.sensitivity, tuning, scratch, pair_scratch)
         rows.score[row] = series.score
         if len(rows.expected):
             for j in range(len(channels)):
                 rows.expected[row, j] = expected(bank, slot, scratch[INPUT], j)
         if not series.hushed:
-            if not series.open and instant < 1:
-                for j in range(len(channels)):
-                    fit[j].bias += tuning.bias_rate * scratch[ERROR, j]
-            events = judge(series, channels, fit, rest, tuning)
+            events = judge(series, channels, fit, tuning)
             events |= judge_channels(series, channels, fit, options.can_stick, tuning)
         if series.open and learn and not series.hushed:
             window.add(
@@ -149,7 +146,7 @@ def _step(
             )
             series.set_aside += 1
         rows.alert[row] = series.open
-        learn &= instant < tuning.gate and not _frozen(series, channels)
+        learn &= series.spike < tuning.firm and not _frozen(series, channels)
 
     if learn and not retraining:
         window.add(
@@ -166,7 +163,7 @@ def _step(
     return events
 
 
-@compiled
+@inlined
 def _frozen(series: Record, channels: Records) -> bool:
     """Whether learning must stop. An incident only just past the threshold does not stop it."""
     if not series.open:
@@ -175,79 +172,3 @@ def _frozen(series: Record, channels: Records) -> bool:
     for j in range(len(channels)):
         held |= channels[j].held
     return bool(held or series.firm)
-
-
-@compiled
-def _score(
-    bank: Bank, slot: int, options: Options, tuning: Record, scratch: Floats, pair_scratch: Floats
-) -> tuple[float, float]:
-    """Set the series' score. Returns the record's own score, and that of the unnamed channels."""
-    series, channels, fit = bank.series[slot, 0], bank.channels[slot], bank.fit[slot]
-    limits = bank.limits[slot, 0]
-    precisions = bank.residual_precision[slot], bank.precision[slot]
-    instant = rest = 0.0
-    for skip_named in range(2 if series.open else 1):
-        distance, level, activity, spike, strain = weigh(
-            options.network,
-            bank.weights[slot],
-            precisions,
-            channels,
-            fit,
-            skip_named > 0,
-            limits,
-            tuning,
-            scratch,
-        )
-        if limits.split and not skip_named:
-            distance = max(distance, _pair_distance(bank, slot, tuning, scratch, pair_scratch))
-        level_alone = np.sqrt(level) / tuning.level_limit
-        if skip_named:
-            strain_alone = np.sqrt(spike) / (tuning.strain_limit * limits.spike)
-            series.rest_trend += tuning.strain_rate * (min(strain_alone, 3.0) - series.rest_trend)
-            rest = options.sensitivity * max(level_alone, series.rest_trend)
-            continue
-        part = residual_part(distance, limits.residual_unit, tuning)
-        series.trend += tuning.trend_smoothing * (part - series.trend)
-        strength = series.trend + filter_part(level, activity, tuning) - limits.threshold
-        series.lingering += tuning.linger_rate * (min(strength, 0.3) + 0.5 - series.lingering)
-        joint = np.exp(
-            tuning.gain * (strength + tuning.linger * (series.lingering - 0.5 - strength))
-        )
-        instant = np.sqrt(spike) / (tuning.spike_limit * limits.spike)
-        series.size = max(level_alone, np.sqrt(strain) / (tuning.strain_limit * limits.spike))
-        alone = max(series.size, instant)
-        series.score = options.sensitivity * max(joint, min(alone, alone**tuning.alone))
-        series.size = options.sensitivity * max(series.size, joint)
-    return options.sensitivity * instant, rest
-
-
-@compiled
-def _pair_distance(
-    bank: Bank, slot: int, tuning: Record, scratch: Floats, pair_scratch: Floats
-) -> float:
-    """MMOD's verdict on the record, on the scale of the squared residual view."""
-    series, limits = bank.series[slot, 0], bank.limits[slot, 0]
-    if series.unpaired_run >= PARTNER_WAIT:
-        return 0.0
-    means = bank.pair_parts[slot]
-    if not series.unpaired_run:  # else the last pair's verdict stands
-        width, parts = bank.fit.shape[1], pair_scratch[: len(means)]
-        x, y = scratch[INPUT, : limits.split], scratch[INPUT, limits.split : width]
-        pair_parts(bank.pair[slot], x, y, pair_scratch[len(means) :], parts)
-        worst = 0.0
-        for i in range(len(means)):
-            # Quick to rise, so that the verdict is right on an incident's first record.
-            means[i] = max(means[i] + tuning.smoothing * (parts[i] - means[i]), parts[i] / 2)
-            worst = max(worst, parts[i])
-        series.pair_distance = tuning.pair_weight * (worst / limits.pair_unit) ** 2
-    return float(series.pair_distance * limits.residual_unit)
-
-
-@compiled
-def expected(bank: Bank, slot: int, standard: Floats, j: int) -> float:
-    """What channel `j` should read, in its own units, given the others' standardised values."""
-    channel, fit = bank.channels[slot, j], bank.fit[slot, j]
-    if not fit.active:
-        return np.nan
-    guess = 0.0 if fit.flat else likeliest(bank.precision[slot], standard, j)
-    return float(channel.origin + fit.centre + channel.offset + guess * fit.scale)

@@ -30,10 +30,13 @@ class Sample(NamedTuple):
     lesson: NDArray[np.bool_]
     suspect: NDArray[np.bool_]  # learned during warm-up, so possibly a fault
     present: Floats  # for each channel, the share of rows that have it
+    coarseness: Floats  # and its smallest step, if it seldom takes one
     fit: Records
 
 
-def sample(blocks: Floats, order: NDArray[np.int64], warm_until: int, tuning: Tuning) -> Sample:
+def sample(
+    blocks: Floats, order: NDArray[np.int64], warm_until: int, steps: Floats, tuning: Tuning
+) -> Sample:
     """Standardise the blocks, and start their `FIT`."""
     width = blocks.shape[2]
     rows = blocks[:, :BLOCK].reshape(-1, width).T.astype(np.float64, order="C")
@@ -51,10 +54,14 @@ def sample(blocks: Floats, order: NDArray[np.int64], warm_until: int, tuning: Tu
     usual = _without_outliers(rows, suspect.repeat(BLOCK), tuning)
     middle = np.partition(usual, usual.shape[1] // 2, axis=1)[:, usual.shape[1] // 2]
     flat = (usual != middle[:, None]).sum(axis=1) < FEWEST_MOVES
+    flat &= steps == 0
     centre = np.where(flat, middle, usual.mean(axis=1))
     # A channel that seldom leaves one value must not be surprised by its own smallest step.
     away = np.abs(usual - middle[:, None])
-    step = away.min(axis=1, where=away > 0, initial=np.inf)
+    step = np.minimum(
+        away.min(axis=1, where=away > 0, initial=np.inf), np.where(steps, steps, np.inf)
+    )
+    fit["step"] = np.where(flat, 0, step)
     scale = np.where(flat, 1, np.maximum(usual.std(axis=1), step / 2))
     fit["flat"], fit["centre"], fit["scale"] = flat, centre, scale
 
@@ -65,7 +72,9 @@ def sample(blocks: Floats, order: NDArray[np.int64], warm_until: int, tuning: Tu
     smooth = ((blocks[:, SMOOTH] - centre) * gain).clip(-FARTHEST, FARTHEST).astype(np.float32)
     activity = (blocks[:, ACTIVITY] * gain).clip(0, FARTHEST).astype(np.float32)
     present = 1 - missing.mean(axis=1, dtype=np.float32)
-    return Sample(standard, smooth, activity, order, lesson, suspect, present, fit)
+    still = (rows[:, 1::BLOCK] == rows[:, ::BLOCK]).mean(axis=1) ** 4
+    coarseness = (still * fit["step"] / scale).astype(np.float32)
+    return Sample(standard, smooth, activity, order, lesson, suspect, present, coarseness, fit)
 
 
 def _without_outliers(
@@ -97,17 +106,16 @@ def find_faults(
 ) -> NDArray[np.bool_]:
     """Which suspect rows past `cut` must not count as normal: at most `trim` of all rows.
 
-    A rare excursion is in a channel's nature and hides nothing, so each channel keeps a few.
+    A rare excursion is in a channel's nature and hides nothing, so it is kept.
     """
     distance = distance * suspect
     spare = int(tuning.trim * len(distance))
     faults = distance > max(cut, np.partition(distance, -spare - 1)[-spare - 1])
     mild = faults & (distance < tuning.giant * cut)
-    for j in np.unique(culprit[mild]):
-        own = (mild & (culprit == j)).nonzero()[0]
-        kept = min(int(tuning.tolerated * len(distance)), len(own))
-        faults[own[np.arange(kept) * len(own) // max(kept, 1)]] = False
-    return faults
+    rare = np.bincount(culprit[mild], minlength=culprit.max() + 1) <= tuning.tolerated * len(
+        distance
+    )
+    return faults & ~(mild & rare[culprit])
 
 
 def _redraw(rows: Floats, missing: NDArray[np.bool_]) -> None:

@@ -8,9 +8,9 @@ from oddwatch.models.mmod.packed import EX, EY
 from oddwatch.models.mmod.score import Verdict, verdict
 from oddwatch.models.stream import judge, lesson
 from oddwatch.models.stream.learn import Job
-from oddwatch.models.stream.loop import PARTNER_WAIT, expected
 from oddwatch.models.stream.retrainer import Retrain, Retrainer
 from oddwatch.models.stream.rhythm import REMEMBERED, Episode, is_cycle
+from oddwatch.models.stream.score import PARTNER_WAIT, expected
 from oddwatch.models.stream.shelf import Shelf
 from oddwatch.models.stream.state import BLOCK, NEVER, Bank, Floats, Model, Record, Records
 from oddwatch.models.stream.tuning import Tuning
@@ -107,6 +107,7 @@ class Series:
                 int(state["learned"]),
                 self.lessons,
                 bank.weights[slot, : 0 if self.fresh else None],
+                bank.fit[slot]["step"],
                 self.warmup,
                 int(state["requested_at"]),
                 self.shelf.options.split,
@@ -128,11 +129,18 @@ class Series:
         if model:
             self._install(model)
         if state["hushed"]:
-            state["hushed"], state["trend"] = False, 0
-            seen = ~np.isnan(channels["value"])
-            for name in ("last", "smooth", "creep", "slow"):
-                channels[name][seen] = channels["value"][seen]
-            channels["activity"] = 0
+            state["hushed"] = False
+            self._forget_filters(channels["value"])
+
+    def _forget_filters(self, values: Floats) -> None:
+        """Restart the running filters from these values, so that no old fault lingers in them."""
+        channels, fit, seen = self.channels, self.bank.fit[self.slot], ~np.isnan(values)
+        for name in "last", "smooth", "creep":
+            channels[name][seen] = values[seen]
+        channels["activity"] = fit["activity_centre"] * fit["scale"]
+        for name in "offset", "strain", "blame":
+            channels[name] = 0
+        self.state["trend"] = self.state["lingering"] = 0
 
     def _install(self, model: Model) -> None:
         for name, array in model._asdict().items():
@@ -173,7 +181,7 @@ class Series:
         limits, channels = self.bank.limits[self.slot, 0], self.channels
         if not limits["split"] or self.state["unpaired_run"] >= PARTNER_WAIT:
             return None
-        parts = self.bank.pair_parts[self.slot] / limits["pair_unit"]
+        parts = self.bank.pair_parts[self.slot].copy()
         for part, feed in zip((EX, EY), np.split(channels, [limits["split"]]), strict=True):
             if (np.abs([feed["level"], feed["standard"]]) > self._tuning.level_limit).any():
                 parts[part] = np.inf
@@ -181,7 +189,7 @@ class Series:
 
     def _expected(self) -> list[float]:
         channels = self.channels
-        absent = channels["named"] | channels["stuck"] | np.isnan(channels["value"])
+        absent = channels["known"] | channels["stuck"] | np.isnan(channels["value"])
         standard = np.where(absent, channels["filled"], channels["standard"])
         return [expected(self.bank, self.slot, standard, j) for j in range(len(channels))]
 
@@ -190,6 +198,7 @@ class Series:
         state, channels = self.state, self.channels
         if events & judge.MUTED:
             self._clear()
+            self._forget_filters(self.bank.fit[self.slot]["centre"] + channels["offset"])
         if events & judge.OPENED:
             state["anomaly_since"] = time
         if events & judge.RESOLVED:
@@ -252,7 +261,8 @@ class Series:
     def _close_anomaly(self) -> None:
         """Make ready for the next anomaly incident."""
         self.state["open"] = False
-        self.channels["named"] = self.channels["held"] = False
+        for name in "named", "known", "held":
+            self.channels[name] = 0
 
     def _clear(self) -> None:
         """End every incident. One whose cause remains will open again."""

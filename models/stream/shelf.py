@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.models.mmod.score import scratch_size
-from oddwatch.models.stream.evidence import SCRATCH_ROWS
+from oddwatch.models.stream.forward import SCRATCH_ROWS
 from oddwatch.models.stream.loop import SLOT, Options, Rows, advance
 from oddwatch.models.stream.state import NEVER, PAIR_REFERENCES, Bank, Floats, Records, network_for
 

@@ -17,9 +17,9 @@ Records = NDArray[Any]
 Floats = NDArray[np.float32]
 
 # Reference counting costs more than the arithmetic here, and these functions allocate nothing.
-compiled = partial(
-    njit, cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"}, _nrt=False
-)()
+_jit = partial(njit, error_model="numpy", fastmath={"contract", "reassoc"}, _nrt=False)
+compiled = _jit(cache=True, nogil=True)
+inlined = _jit(inline="always")
 
 NEVER = np.iinfo(np.int64).max
 BLOCK = 4
@@ -37,23 +37,33 @@ def _record(**names: str) -> np.dtype[Any]:
 
 
 SERIES = _record(
-    i8="count latest late_run unpaired_run "  # records in time order, and the last one's time
-    "next_request next_switch requested_at anomaly_since drift_since "  # record counts
-    "learned probation set_aside "  # records in the window, its newest, and in the episode
-    "age calm strong since_update",  # records since opening, below the threshold, far above it
-    f4="score size trend rest_trend lingering pair_distance",
-    b1="ready untrained hushed alerting drifting open firm critical",
+    # Counts of records: in time order, late in a row, and from one feed alone in a row.
+    i8="count late_run unpaired_run "
+    # Counts at which a retrain is asked for, was asked for, and is switched in.
+    "next_request requested_at next_switch "
+    # Rows in the window, those of them on probation, and rows in the episode.
+    "learned probation set_aside "
+    # Records of the open incident: all, calm in a row, large, and since its last update.
+    "age calm over strong since_update "
+    "latest anomaly_since drift_since",  # times
+    # The last record's score, and what `judge` reads beside it; then running means.
+    f4="score size spike strain rest pair trend lingering pair_strain",
+    # It has a model; has rows that the model has not seen; waits for a lesson to be learned.
+    b1="ready untrained hushed alerting drifting open firm critical displaced strained",
 )
 CHANNEL = _record(
     f8="origin reading before",
-    i8="reading_time seen restarted rises changes run longest_run stuck_run calm gone jumped",
-    f4="value last smooth activity creep slow "  # less the origin: the last value and its filters
-    "offset standard filled level strain blame shift baseline baseline_spread",
-    b1="fell counter held named stuck drifted",
+    i8="reading_time seen restarted rises changes run longest_run stuck_run gone jumped calm step_records",
+    # Less the origin: the record's value, the same within reach, and its running means.
+    f4="value last activity smooth creep slow offset baseline baseline_spread "
+    # In deviations.
+    "standard filled level step strain blame",
+    # An incident names a channel; once it is also known, the others are judged without it.
+    b1="fell counter held stepped named known stuck drifted",
 )
 LIMITS = _record(f4="threshold trust spike residual_unit pair_unit", i4="split")
 FIT = _record(
-    f4="centre scale low high level_spread wander bias activity_centre activity_spread",
+    f4="centre scale step strain_limit level_spread wander bias activity_centre activity_spread",
     b1="active flat",
 )
 
