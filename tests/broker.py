@@ -18,13 +18,13 @@ VERSION = "4.4.0"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oddwatch"
 START_SECONDS = 180
 
-POM = f"""<project>
+POM = """<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>oddwatch</groupId><artifactId>broker</artifactId><version>1</version>
   <dependencies>
     <dependency>
       <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId>
-      <version>{VERSION}</version>
+      <version>{version}</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
@@ -69,20 +69,20 @@ class NoBroker(Exception):
     """This machine cannot run Kafka."""
 
 
-def jars():
+def jars(version):
     """The folder of Kafka's jars, fetched once."""
-    folder = CACHE / f"kafka-{VERSION}"
+    folder = CACHE / f"kafka-{version}"
     for tool in ["java"] if folder.exists() else ["java", "mvn"]:
         if not shutil.which(tool):
             raise NoBroker(f"{tool} is not installed")
     if not folder.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as work:
-            Path(work, "pom.xml").write_text(POM)
+            Path(work, "pom.xml").write_text(POM.format(version=version))
             command = ["mvn", "-B", "-q", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
             done = subprocess.run(command, cwd=work, capture_output=True, text=True)
             if done.returncode:
-                raise NoBroker(f"Maven could not fetch Kafka {VERSION}: {done.stdout[:300]}")
+                raise NoBroker(f"Maven could not fetch Kafka {version}: {done.stdout[:300]}")
             with contextlib.suppress(OSError):  # another process got there first
                 Path(work, "jars").rename(folder)
     return folder
@@ -101,7 +101,7 @@ class Broker:
     to the addresses that clients are sent to.
     """
 
-    def __init__(self, port=None, listeners=None, advertised=None, config=None):
+    def __init__(self, port=None, listeners=None, advertised=None, config=None, version=VERSION):
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self.ports = {name: free_port() for name in protocols}
         self.ports["PLAINTEXT"] = port or self.ports["PLAINTEXT"]
@@ -115,7 +115,7 @@ class Broker:
             "controller.quorum.voters": f"1@127.0.0.1:{self.ports['CONTROLLER']}",
             **(config or {}),
         }
-        self._java = [*JAVA, "-cp", f"{jars()}/*"]
+        self._java = [*JAVA, "-cp", f"{jars(version)}/*"]
         self.process = None
 
     def __enter__(self):

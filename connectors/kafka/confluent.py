@@ -62,7 +62,7 @@ def _trying(action: str) -> Iterator[None]:
     except KafkaException as exception:
         error = exception.args[0]
         if error.code() in _REFUSALS:
-            raise UserError(f"not allowed to {action}: {error.str()}") from exception
+            raise UserError(f"cannot {action}: {error.str()}") from exception
         raise LogError(f"could not {action}: {error.str()}") from exception
 
 
@@ -84,17 +84,31 @@ class ConfluentLog:
         self._properties: dict[str, Any] = {**properties, "logger": logging.getLogger("librdkafka")}
         if "debug" not in properties:
             self._properties |= _QUIET
-        causes: list[KafkaError] = []
-        ours: dict[str, Any] = {"reconnect.backoff.max.ms": 1000, "error_cb": causes.append}
-        with _trying("use these client properties"):
-            self._admin = AdminClient(ours | self._properties)
-        self._causes = causes
+        self._causes: list[KafkaError] = []
+        self._admin = self._new_admin()
         try:
             self._admin.describe_cluster(request_timeout=REQUEST_SECONDS).result()
         except KafkaException as error:
             self._admin.poll(0)  # the request only times out; the callback has been told why
-            why = [each.str() for each in causes if each.code() != KafkaError._ALL_BROKERS_DOWN]
+            why = [e.str() for e in self._causes if e.code() != KafkaError._ALL_BROKERS_DOWN]
             raise LogError(why[-1] if why else "no answer") from error
+
+    def _new_admin(self) -> AdminClient:
+        ours: dict[str, Any] = {"reconnect.backoff.max.ms": 1000, "error_cb": self._causes.append}
+        with _trying("use these client properties"):
+            return AdminClient(ours | self._properties)
+
+    @contextmanager
+    def _asking(self, action: str) -> Iterator[None]:
+        self._admin.poll(0)
+        self._causes.clear()
+        try:
+            with _trying(action):
+                yield
+        except LogError:
+            # After a broker's restart, an old client may never find a group's coordinator again.
+            self._admin = self._new_admin()
+            raise
 
     def partitions(self, topic: str) -> int:
         found = self._describe(topic)
@@ -107,9 +121,7 @@ class ConfluentLog:
         return {operation.name for operation in found.authorized_operations}
 
     def _describe(self, topic: str) -> Any:
-        self._admin.poll(0)
-        self._causes.clear()
-        with _trying(f"describe topic {topic}"):
+        with self._asking(f"describe topic {topic}"):
             # Not `list_topics`, which makes the broker create the topic.
             answers = self._admin.describe_topics(
                 TopicCollection([topic]),
@@ -120,13 +132,13 @@ class ConfluentLog:
 
     def config(self, topic: str) -> dict[str, str]:
         resource = ConfigResource(ConfigResource.Type.TOPIC, topic)
-        with _trying(f"describe the configuration of topic {topic}"):
+        with self._asking(f"describe the configuration of topic {topic}"):
             answers = self._admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)
             return {name: entry.value for name, entry in answers[resource].result().items()}
 
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         new = NewTopic(topic, partitions, config=dict(config))
-        with _trying(f"create topic {topic}"):
+        with self._asking(f"create topic {topic}"):
             answer = self._admin.create_topics([new], request_timeout=REQUEST_SECONDS)[topic]
             _result(answer, unless=KafkaError.TOPIC_ALREADY_EXISTS)
 
@@ -136,7 +148,7 @@ class ConfluentLog:
         if not asked:
             return {}
         level = IsolationLevel["READ_COMMITTED" if edge == "stable" else "READ_UNCOMMITTED"]
-        with _trying("list offsets"):
+        with self._asking("list offsets"):
             answers = self._admin.list_offsets(
                 asked, isolation_level=level, request_timeout=REQUEST_SECONDS
             )
@@ -146,7 +158,7 @@ class ConfluentLog:
 
     def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, int]:
         asked = ConsumerGroupTopicPartitions(group, [TopicPartition(*each) for each in partitions])
-        with _trying(f"read the offsets of group {group}"):
+        with self._asking(f"read the offsets of group {group}"):
             answer = self._admin.list_consumer_group_offsets(
                 [asked], request_timeout=REQUEST_SECONDS
             )

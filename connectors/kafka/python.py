@@ -80,7 +80,7 @@ def _trying(action: str) -> Iterator[None]:
     try:
         yield
     except _REFUSALS as error:
-        raise UserError(f"not allowed to {action}: {error}") from error
+        raise UserError(f"cannot {action}: {error}") from error
     except errors.OffsetOutOfRangeError as error:
         raise OutOfRange(str(error)) from error
     except (errors.KafkaError, OSError) as error:

@@ -20,6 +20,9 @@ log = structlog.get_logger()
 MAX_CONTROLS = 10_000
 """Of mutes, and of the other controls, only the latest are remembered."""
 
+KEYS_A_COMMIT = 500
+"""An accepted key is snapshotted, and a transaction has a time limit."""
+
 
 class Controls:
     """Mutes are a standing list. `accept` and `retire` happen once in each partition."""
@@ -61,15 +64,21 @@ class Controls:
         return mutes[::-1]
 
     def apply(self, pipeline: Pipeline, home: Mapping[str, int]) -> list[Alert]:
-        alerts = []
-        since = min(self.applied.values())
-        for offset, order in self._orders if since < self.position else ():
-            if offset >= since:
-                due = (key for key, number in home.items() if self.applied[number] <= offset)
-                keys = [key for key in due if fnmatchcase(key, order.pattern)]
-                alerts += (pipeline.accept if order.action == "accept" else pipeline.retire)(keys)
-                log.info("applied", action=order.action, pattern=order.pattern, keys=len(keys))
-        self.applied = dict.fromkeys(self.applied, self.position)
+        """Whole partitions at a time. Those that would overfill a commit wait for the next."""
+        alerts, touched = [], 0
+        for number, since in self.applied.items():
+            if since == self.position or touched >= KEYS_A_COMMIT:
+                continue
+            self.applied[number] = self.position
+            for order in (order for offset, order in self._orders if offset >= since):
+                keys = [
+                    k for k, at in home.items() if at == number and fnmatchcase(k, order.pattern)
+                ]
+                if keys:
+                    act = pipeline.accept if order.action == "accept" else pipeline.retire
+                    alerts += act(keys)
+                    touched += len(keys)
+                    log.info("applied", action=order.action, pattern=order.pattern, keys=len(keys))
         return alerts
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """Read a partition of the state topic back into a `Shard`."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -8,12 +9,15 @@ import numpy as np
 import structlog
 
 from oddwatch.connectors.batch import Batch
-from oddwatch.connectors.log import Partition, Reader, read_until
+from oddwatch.connectors.log import LogError, Partition, Reader, read_until
 from oddwatch.daemon.live.packing import Corrupt, trimmed, unpack, unpack_batch
 from oddwatch.daemon.live.shard import HEAD, Entry, Shard
 from oddwatch.daemon.stage import Snapshot
 
 log = structlog.get_logger()
+
+STUCK_SECONDS = 60.0
+"""Longer than a broker takes to abort a dead replica's transaction."""
 
 NEVER = np.iinfo(np.int64).max
 
@@ -30,8 +34,17 @@ def read_latest(
     latest: dict[Any, Any] = {}
     if start < end:
         reader.assign({partition: start})
+        patience = time.monotonic() + STUCK_SECONDS
         for polled in read_until(reader, {partition: end}):
             meanwhile()
+            if polled:
+                patience = time.monotonic() + STUCK_SECONDS
+            elif time.monotonic() > patience:
+                raise LogError(
+                    f"cannot read {partition.topic} partition {partition.number} past offset "
+                    f"{reader.positions[partition]}; if this repeats, a transaction may be "
+                    "hanging there: see `kafka-transactions.sh find-hanging`"
+                )
             for messages in polled:
                 latest.update(zip(messages.keys, messages.values, strict=True))
     return {key: value for key, value in latest.items() if key and value is not None}

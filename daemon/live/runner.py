@@ -1,6 +1,5 @@
 """One replica: its place in the consumer group, and its way back from any failure."""
 
-import threading
 import time
 from collections.abc import Callable
 
@@ -50,7 +49,7 @@ class Runner:
         self._replica = Replica(
             source, settings, pipeline, decoder, changelog, self.metrics, clock, on_commit, rekeys
         )
-        self._stopping = threading.Event()
+        self._stopping = False
         self._member: Member | None = None
         self._assignment: Assignment | None = None
         self._tenure: Tenure | None = None
@@ -58,12 +57,12 @@ class Runner:
 
     def stop(self) -> None:
         """From any thread, or a signal handler. `run` commits what it has, and returns."""
-        self._stopping.set()
+        self._stopping = True
 
     def run(self) -> None:
         """Outlasts any absence of Kafka. Raises `UserError` for what a person must put right."""
         try:
-            while not self._stopping.is_set():
+            while not self._stopping:
                 self.step()
             self.health.enter("stopping")
             if self._tenure and not self._tenure.settled:
@@ -90,7 +89,7 @@ class Runner:
             if self._tenure:
                 self.metrics.aborted_commits.inc()
             self._start_over()
-            self._stopping.wait(RETRY_SECONDS)
+            time.sleep(RETRY_SECONDS)
         self.health.beat()
         self.metrics.publish(self.pipeline)
 
@@ -133,11 +132,7 @@ class Runner:
 
         def meanwhile() -> None:
             self.health.beat()
-            if (
-                self._stopping.is_set()
-                or not self._member
-                or self._member.poll(0) is not assignment
-            ):
+            if self._stopping or not self._member or self._member.poll(0) is not assignment:
                 raise _Interrupted
 
         shape = topics.prepare(replica.log, replica.settings, replica.rekeys)
@@ -161,7 +156,7 @@ class Runner:
             log.warning("waiting for a topic that does not exist yet", topic=", ".join(missing))
         self._awaited = missing
         if missing:
-            self._stopping.wait(5 * WAIT_SECONDS)
+            time.sleep(5 * WAIT_SECONDS)
         return not missing
 
     def _start_over(self) -> None:

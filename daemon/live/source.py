@@ -102,7 +102,9 @@ class Source:
             lagging = [at for at, end in self._cursor.ends.items() if self._read[at] < end]
             arrival.batch = self._merge.release(lagging)
             self.offsets = self._merge.offsets(self._read)
-            self._cursor.reader.pause(self._merge.ahead())
+            crowded = {at for at, *_ in self._letters} if len(self._letters) > POLL_LIMIT else set()
+            held = {at for at in crowded if self.offsets[at] < self._read[at]}
+            self._cursor.reader.pause(self._merge.ahead() | held)
         elif batches:
             arrival.batch = Batch.join(batches) if len(batches) > 1 else batches[0]
 

@@ -23,6 +23,7 @@ from tests.missing import missing
 from tests.waiting import until
 
 PASSWORD = "open-sesame"
+JAAS = "listener.name.sasl.{}.sasl.jaas.config"
 LOGIN = "org.apache.kafka.common.security"
 
 
@@ -71,8 +72,8 @@ def secured(files):
         "listener.name.misnamed.ssl.keystore.location": files / "elsewhere.store",
         "listener.name.mutual.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
-        "listener.name.sasl.plain.sasl.jaas.config": f"{LOGIN}.plain.PlainLoginModule required {users};",
-        "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{LOGIN}.scram.ScramLoginModule required;",
+        JAAS.format("plain"): f"{LOGIN}.plain.PlainLoginModule required {users};",
+        JAAS.format("scram-sha-512"): f"{LOGIN}.scram.ScramLoginModule required;",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS;User:root;User:CN=client",
     }
@@ -168,7 +169,7 @@ def test_the_documented_rights_are_enough_and_a_missing_one_is_named(secured, th
     with through("TLS") as root, through("SASL", **WATCHER) as log:
         story = Story(root, topic, keys=2, steps=20)
         story.send()
-        with pytest.raises(UserError, match=f"not allowed to describe topic {topic}"):
+        with pytest.raises(UserError, match=f"(?i)cannot describe topic {topic}.*authoriz"):
             topics.prepare(log, story.settings, rekeys=False)
         allow(secured, "TOPIC", topic, "READ")
         allow(secured, "TOPIC", f"{group}.", "CREATE", "READ", "WRITE", "DESCRIBE_CONFIGS")

@@ -123,10 +123,18 @@ def test_a_frozen_replica_resumes_after_its_partitions_have_moved(kafka, broker,
 
 @pytest.fixture(scope="module")
 def proxied():
-    """A broker that may be killed, which the daemon reaches through a proxy."""
+    """A broker that may be killed, which the daemon reaches through a proxy.
+
+    Not the latest Kafka, which can leave a transaction open for ever if it is killed in the midst
+    of committing it (KAFKA-20734). No client can recover from that.
+    """
     with Proxy() as proxy:
         try:
-            own = Broker(listeners={"PROXIED": "PLAINTEXT"}, advertised={"PROXIED": proxy.address})
+            own = Broker(
+                listeners={"PROXIED": "PLAINTEXT"},
+                advertised={"PROXIED": proxy.address},
+                version="4.0.1",
+            )
         except NoBroker as error:
             missing(f"no Kafka of our own to break ({error})")
         proxy.broker_port = own.ports["PROXIED"]
