@@ -17,6 +17,7 @@ from oddwatch.daemon.alerts import Alert
 from oddwatch.daemon.incidents import micros
 from oddwatch.daemon.live.encoding import to_records
 from oddwatch.daemon.simulator import Fault, Fleet
+from tests.daemon.live.process import Daemon
 
 RATE = 20_000
 
@@ -66,20 +67,25 @@ def fleet(load: Load, scale: float) -> None:
     keys, rounds, steps = 2000, 5, round(1000 * scale)
     batches = load.seed(keys, max(400, round(FULL * scale)), rounds * steps)
     with load.daemon() as daemon:
-        memory = psutil.Process(daemon.ready().process.pid).memory_info
+        daemon.ready()
         for _ in range(rounds):
             speed = load.speed(daemon, islice(batches, steps))
             live, compacted, read = _state_bytes(load)
             print(
                 f"{keys:,} keys after {load.sent:,} records: {speed:,.0f} per CPU-second, "
-                f"{memory().rss / 1e6:.0f} MB resident, snapshots of {live / keys / 1e3:.0f} KB; "
+                f"{_memory(daemon)}, snapshots of {live / keys / 1e3:.0f} KB; "
                 f"the state topic is {read / live:.2f} times that, {compacted / live:.2f} compacted"
             )
     with load.daemon() as daemon:
         seconds = daemon.ready().count("restore_duration_seconds_sum")
-        resident = psutil.Process(daemon.process.pid).memory_info().rss / 1e6
+        resident = _memory(daemon)
         restored = keys - daemon.count("keys", state="warming")
-    print(f"restored {restored:,.0f} keys in {seconds:.1f} s, with {resident:.0f} MB resident")
+    print(f"restored {restored:,.0f} keys in {seconds:.1f} s, with {resident}")
+
+
+def _memory(daemon: Daemon) -> str:
+    memory = psutil.Process(daemon.process.pid).memory_info()
+    return f"{memory.rss / 1e6:.0f} MB resident ({memory.shared / 1e6:.0f} of it mapped libraries)"
 
 
 def _state_bytes(load: Load) -> tuple[int, int, int]:

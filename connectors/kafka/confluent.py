@@ -187,6 +187,8 @@ class _Reader:
             "enable.partition.eof": True,
             "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": 10,
+            "queued.min.messages": 40_000,
+            "queued.max.messages.kbytes": 16 << 10,
         }
         self._consumer = Consumer({**tuning.CONSUMER, **ours, **properties})
         self.positions: dict[Partition, int] = {}

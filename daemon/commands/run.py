@@ -25,6 +25,7 @@ def main(settings: Settings) -> int:
 
     setup_logging(settings)
     with connect(settings) as log:
+        import oddwatch.models.trainer  # noqa: F401 (torch takes seconds: not in mid-stream)
         from oddwatch.daemon.live.runner import Runner
         from oddwatch.daemon.metrics import Metrics
 

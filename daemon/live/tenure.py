@@ -73,7 +73,7 @@ class Tenure:
         self._names = replica.settings.names
         self._resources = ExitStack()
         self._pending = _Pending()
-        self._next_commit = self._next_status = self._next_tick = 0.0
+        self._next_commit = self._next_status = self._next_tick = self._next_score = 0.0
         self._backlog = True
         self.settled = True
         """All is committed, so partitions may be given up."""
@@ -107,7 +107,9 @@ class Tenure:
             self._controls.poll(pipeline)
             if not self._backlog:  # "the present behaviour" is not known until then
                 pending.alerts += self._controls.apply(pipeline, self._replica.changelog.home)
-        arrival = self.intake.poll(POLL_SECONDS)
+        # Records have been gathering since the last poll, through any commit.
+        arrival = self.intake.poll(max(self._next_score - time.monotonic(), POLL_SECONDS / 4))
+        self._next_score = time.monotonic() + POLL_SECONDS
         self._backlog = arrival.backlog
         if arrival.batch:
             self._score(arrival.batch, arrival.backlog)
