@@ -35,12 +35,12 @@ def finish(story):
     story.check()
 
 
-def trickle(story, condition, keep=300):
+def trickle(story, condition, keep=300, steps=3):
     """Keep the load on until the condition holds, leaving the last steps unsent."""
 
     def met():
         if story.unsent > keep * story.per_step:
-            story.send(3)
+            story.send(steps)
         return condition()
 
     until(met, seconds=240, pause=0.1)
@@ -95,7 +95,7 @@ def test_growing_to_three_replicas_and_back_under_load(kafka, topic, partitions)
         with Threaded(kafka, story.settings) as second, Threaded(kafka, story.settings) as third:
             replicas = first, second, third
             trickle(story, lambda: all(r.count("assigned_partitions") for r in replicas), keep=600)
-            trickle(story, lambda: story.unsent <= 400 * story.per_step)
+            trickle(story, lambda: story.unsent <= 400 * story.per_step, steps=20)
             until(story.scored, pause=0.3)
             assert sum(len(replica.pipeline.status()) for replica in replicas) == 6
         trickle(story, lambda: first.count("assigned_partitions") == max(partitions))
@@ -191,6 +191,24 @@ def test_a_commit_that_goes_wrong(proxied, topic, client, mishap):
         finish(story)
         if mishap in ("lost answers", "timeout"):
             assert replica.count("aborted_commits_total")
+
+
+@faults
+def test_sigterm_stops_a_replica_whose_broker_is_away(proxied, topic, client):
+    own, _ = proxied
+    with connect(KafkaSettings(bootstrap=own.address)) as log:
+        story = Story(log, topic)
+        story.send(FIRST_FAULT + 50)
+        with closing(Daemon(own.address, topic, *story.flags(client))) as daemon:
+            until(story.scored, seconds=300, pause=0.3)
+            own.kill()
+            try:
+                until(lambda: daemon.count("phase", phase="disconnected"), seconds=120, pause=0.3)
+                daemon.stop()
+            finally:
+                own.start()
+        with Threaded(log, story.settings):
+            finish(story)
 
 
 @faults
