@@ -10,8 +10,7 @@ DATA ?= ../shared/data
 	$(BIN)/pip install -q "setuptools>=77" -e ".[dev]" --config-settings editable_mode=strict
 	touch $@
 
-# A strict editable install links each file, so it is redone to pick up new ones. That also drops
-# numba's cache, which does not notice a change in a function that another file's function calls.
+# A strict editable install links each file, so it is redone to pick up new ones.
 SOURCES := $(shell find connectors daemon models -name '*.py' -o -name '*.html')
 .venv/linked: .venv/installed $(SOURCES)
 	$(BIN)/pip install -q --no-deps --no-build-isolation -e . --config-settings editable_mode=strict

@@ -27,9 +27,7 @@ def false_alarms(keys: int, steps: int, seed: int) -> None:
                 age = np.searchsorted(AGES, (micros(alert.started) - START) // SECOND)
                 opened[alert.kind, age] += alert.status == "open"
                 critical |= {alert.incident} if alert.severity == "critical" else set()
-    print(
-        f"{keys} keys, {keys * steps:,} records: {opened.total()} incidents, {len(critical)} critical"
-    )
+    print(f"{keys * steps:,} records: {opened.total()} incidents, {len(critical)} critical")
     for (kind, age), count in sorted(opened.items()):
         print(f"  {kind}, from a key's record {(0, *AGES)[age]:,} on: {count}")
 

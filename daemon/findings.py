@@ -49,7 +49,7 @@ def report(
         learned = events & judge.CYCLE
         announcer.resolve(key, topic, time, "learned" if learned else "recovered", **common)
     elif events & (judge.OPENED | judge.UPDATED):
-        details = common | {"channels": _channels(series, "anomaly", feeds)}
+        details: dict[str, Any] = common | {"channels": _channels(series, "anomaly", feeds)}
         if len(feeds) == 2:
             details |= _verdict(series, feeds, details["channels"])
         if events & judge.OPENED:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import SECOND, Batch
+from oddwatch.connectors.errors import UserError
 from oddwatch.daemon import findings, snapshots
 from oddwatch.daemon.alerts import Alert, Reason
 from oddwatch.daemon.detection_settings import DetectionSettings
@@ -47,6 +48,8 @@ class Pipeline:
         """`feeds` names the feed, or both feeds of a pair. Values sent `on_change` never stick."""
         self.stages, self.feeds, self.stats = stages, feeds, Stats()
         self._settings, self._explain, self._warmup = settings, explain, settings.warmup or WARMUP
+        if settings.device != "cpu":
+            _check_device(settings.device)
         paired = len(feeds) == 2
         self._detector = Detector(
             settings.window,
@@ -204,7 +207,7 @@ class Pipeline:
     def snapshot(self, name: str) -> Snapshot | None:
         """Everything about the key, stages and pending retrain included; None if it is gone."""
         key = self._roster.find(name)
-        return key and snapshots.dump(key, self.stages, self._watchmen)
+        return snapshots.dump(key, self.stages, self._watchmen) if key else None
 
     def restore(self, name: str, snapshot: Snapshot) -> None:
         """Replace the key. Raises UserError if the settings no longer fit the snapshot."""
@@ -269,3 +272,13 @@ class Pipeline:
     def close(self) -> None:
         """Stop the trainer. Blocks until the stack that it is training is done."""
         self._detector.retrainer.close()
+
+
+def _check_device(device: str) -> None:
+    """Otherwise every retrain would fail, and no key would ever be scored."""
+    import torch
+
+    try:
+        torch.ones(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UserError(f"--device {device} cannot be used: {str(error).splitlines()[0]}") from None

@@ -57,6 +57,7 @@ class Roster:
 
     def series_of(self, batch: Batch) -> NDArray[np.int64]:
         """Each row's series number, or -1 past the state limit."""
+        codes: NDArray[np.integer]
         if batch.states == [""]:
             numbers, codes = _look_up(self._stateless, batch.keys), batch.key
             unknown = {code: (code, 0) for code in _in_order(codes[numbers[codes] < 0])}

@@ -15,19 +15,22 @@ from oddwatch.connectors.batch import SECOND
 
 SHORTEST = 30 * SECOND
 USUAL_GAPS, LONGEST_GAPS = 10, 3
-"""A key is silent after this many of its usual gaps, and of its longest, and at least `SHORTEST`."""
+"""A key is silent after this many of its usual gaps, of its longest, and `SHORTEST`."""
 LONGEST_TICK = 5 * SECOND
 """Ticks further apart than this mean that we were lagging or away, which is no one's silence."""
 
 RHYTHM = np.dtype(
-    [("records", "i8"), ("last", "i8"), ("usual", "f8"), ("longest", "i8")]
-    + [
+    [
+        ("records", "i8"),
+        ("last", "i8"),  # event time
+        ("usual", "f8"),  # gaps between records
+        ("longest", "i8"),
+        ("heard", "i8"),  # the feed's clock at the last record, in a replay
+        ("heard_live", "i8"),  # and live
+        ("heard_at", "i8"),  # the time of the tick after that record
+        ("fresh", "?"),  # a record has come since the last tick
         ("silent", "?"),
         ("excused", "?"),
-        ("fresh", "?"),
-        ("heard", "i8"),
-        ("heard_live", "i8"),
-        ("heard_at", "i8"),
     ],
     align=True,
 )

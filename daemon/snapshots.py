@@ -34,9 +34,9 @@ def check(name: str, snapshot: Snapshot, stages: Sequence[Stage], feeds: tuple[s
     wanted = [stage.name for stage in stages], len(feeds)
     if stored != wanted:
         raise UserError(
-            f"The stored state of key {name!r} was learned from {_input(*stored)}, but the settings "
-            f"describe {_input(*wanted)}. Go back to the earlier settings, or choose another "
-            "--group to learn afresh."
+            f"The stored state of key {name!r} was learned from {_input(*stored)}, but the "
+            f"settings describe {_input(*wanted)}. Go back to the earlier settings, or choose "
+            "another --group to learn afresh."
         )
 
 

@@ -23,7 +23,7 @@ def summarise(alert: Alert) -> str:
     if alert.kind == "silent":
         return f"{who}: no record{feed} since {alert.started:%Y-%m-%d %H:%M:%S} UTC."
     if alert.kind == "mismatch":
-        return f"{who}: each feed is plausible alone, but they disagree; which is at fault is undetermined."
+        return f"{who}: each feed is plausible alone, but not together (fault undetermined)."
     if not alert.channels:
         return f"{who}: the channels are out of step with each other."
     first, others = alert.channels[0], _listed([channel.name for channel in alert.channels[1:]])

@@ -12,7 +12,7 @@ from oddwatch.daemon.silence import SHORTEST, Gap, Silence
 
 
 class Watchman:
-    """The whole feed's incident is kept by one of its keys, so that it is stored and moves with it."""
+    """The whole feed's incident is kept by one of its keys, and is stored and moved with it."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Watchman:
     def _announce(self, quiet: NDArray[np.int64], feed_quiet: int, now: int | None) -> None:
         silence = self.silence
         limits = silence.limits()
-        for number in (silence.watched() & (quiet > limits)).nonzero()[0]:
+        for number in (silence.watched() & (quiet > limits)).nonzero()[0].tolist():
             last = int(silence.keys["last"][number])
             noticed = last + int(limits[number])
             if self._muted(self._keys[number], now or last + quiet[number]):

@@ -1,4 +1,4 @@
-"""The detectors: arrays in, arrays out. Each is imported on first use, since torch is slow to load."""
+"""The detectors: arrays in, arrays out. Each is imported on first use, as torch is slow."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 
 class Network(NamedTuple):
-    """Layers `[inputs, hidden, code, hidden, inputs]`, with ReLU on the hidden ones (section 5.2.2).
+    """Layers `[inputs, hidden, code, hidden, inputs]`, with ReLU on the hidden ones.
 
     The flat array holds, for each layer in turn, its `(inputs, outputs)` matrix and its biases.
     """
@@ -27,6 +27,15 @@ class Network(NamedTuple):
     def size(self) -> int:
         """The length of the flat array."""
         return sum((inputs + 1) * outputs for inputs, outputs in self.layers)
+
+    def split(self, weights: NDArray[np.float32]) -> list[NDArray[np.float32]]:
+        """Views of each layer's matrix, with its biases as the last row."""
+        views, start = [], 0
+        for inputs, outputs in self.layers:
+            views.append(
+                weights[start : (start := start + (inputs + 1) * outputs)].reshape(-1, outputs)
+            )
+        return views
 
     def initial(self, seed: int) -> NDArray[np.float32]:
         """Random weights, uniform within one over the root of each layer's inputs."""

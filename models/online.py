@@ -11,7 +11,7 @@ from river import base
 from oddwatch.models.stream import storage
 from oddwatch.models.stream.detector import MAX_CHANNELS, SECOND_FEED, Detector
 from oddwatch.models.stream.judge import SWITCH
-from oddwatch.models.stream.loop import CURSOR, END, EVENTS, SLOT, Rows
+from oddwatch.models.stream.loop import CURSOR, END, EVENTS, SLOT, TASK_COLUMNS, TRIAL, Rows
 
 _RECORD = 1_000_000
 """Records have no times here, so they count as a second apart."""
@@ -28,8 +28,8 @@ class OnlineL0AE(base.AnomalyDetector):
     >>> model = OnlineL0AE()
     >>> for _ in range(500):
     ...     model.learn_one({"flow": noise(30, 1), "pressure": noise(6, 0.1)})
-    >>> model.score_one({"flow": 30, "pressure": 6}) < 1 < model.score_one({"flow": 5, "pressure": 6})
-    True
+    >>> [model.score_one({"flow": flow, "pressure": 6}) > 1 for flow in (30, 5)]
+    [False, True]
     """
 
     def __init__(self, window: int = 2048, warmup: int = 299, sensitivity: float = 1.0) -> None:
@@ -46,15 +46,22 @@ class OnlineL0AE(base.AnomalyDetector):
         self._detector = Detector(self.window, self.warmup, self.sensitivity, paired=paired)
         self._series = storage.load(self._detector, *stored) if stored else self._detector.add()
         self._time = time
-        self._order, self._task = np.zeros(1, np.int64), np.zeros((1, 4), np.int64)
         self._line_up()
 
     def _line_up(self) -> None:
-        self._columns = [self._features[name] for name in self._series.names]
+        """Make the arrays that every record passes through."""
+        series = self._series
+        self._columns = [self._features[name] for name in series.names]
         self._known = set(self._columns)
-        self._row = Rows.blank(
-            np.zeros((1, len(self._columns))), np.zeros(1, np.int64), np.zeros(1, bool)
+        values, task = np.zeros((1, len(self._columns))), np.zeros((1, TASK_COLUMNS), np.int64)
+        self._row, self._task = (
+            Rows.blank(values, np.zeros(1, np.int64), np.zeros(1, bool)),
+            task[0],
         )
+        self._task[SLOT], self._task[END] = series.slot, 1
+        if series.shelf:
+            self._advance = series.shelf.bind(self._row, np.zeros(1, np.int64), task)
+            self._changing = series.shelf.changing(series.slot)
 
     def _channel(self, feature: Hashable) -> str:
         return repr(feature)
@@ -63,7 +70,7 @@ class OnlineL0AE(base.AnomalyDetector):
         self._time += _RECORD
         if not self._known.issuperset(x):
             self._extend(x)
-        if self._columns and (events := self._run(x, self._time)):
+        if self._columns and (events := self._run(x, self._time, trial=False)):
             self._series.settle(events, self._time)
 
     def score_one(self, x: Mapping[Any, Any]) -> float:
@@ -71,7 +78,7 @@ class OnlineL0AE(base.AnomalyDetector):
             return 0.0
         self._row.score[0] = 0
         self._run(x, self._time + _RECORD, trial=True)
-        return float(self._row.score[0])
+        return self._row.score.item()
 
     def _extend(self, x: Mapping[Any, Any]) -> None:
         new = {
@@ -86,17 +93,19 @@ class OnlineL0AE(base.AnomalyDetector):
         self._features |= new
         self._line_up()
 
-    def _run(self, x: Mapping[Any, Any], time: int, trial: bool = False) -> int:
-        series, row, task = self._series, self._row, self._task
-        assert series.shelf
-        row.values[0], row.time[0] = [_number(x.get(feature)) for feature in self._columns], time
-        task[0, SLOT], task[0, CURSOR], task[0, END] = series.slot, 0, 1
-        run = series.shelf.try_out if trial else series.shelf.advance
-        run(row, self._order, task)
-        if task[0, EVENTS] == SWITCH:
-            series.switch()
-            run(row, self._order, task)
-        return int(task[0, EVENTS])
+    def _run(self, x: Mapping[Any, Any], time: int, trial: bool) -> int:
+        values = [v if type(v) is float else _number(v) for v in map(x.get, self._columns)]
+        self._row.values[0], self._row.time[0] = values, time
+        self._task[CURSOR], self._task[TRIAL] = 0, trial
+        saved = list(map(bytes, self._changing)) if trial else []
+        self._advance()
+        for memory, before in zip(self._changing, saved, strict=False):
+            memory[:] = before
+        events: int = self._task.item(EVENTS)
+        if events == SWITCH:
+            self._series.switch()
+            return self._run(x, time, trial)
+        return events
 
     def __getstate__(self) -> dict[str, Any]:
         """River copies its estimators, and a detector holds a thread and mapped memory."""

@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from oddwatch.models.compiling import cached
 from oddwatch.models.mmod.packed import NEIGHBOURS, Floats
 
 RIDGE = np.float32(0.1)
@@ -24,10 +25,10 @@ INDEX = np.int32(MAX_REFERENCES - 1)
 FARTHEST = np.int32(np.iinfo(np.int32).max)
 TINY = np.float32(1e-20)
 
-NO_ALLOCATION: dict[str, Any] = {"cache": True, "nogil": True, "_nrt": False}
+NO_ALLOCATION: dict[str, Any] = {"_nrt": False}
 """Without numba's runtime a slice costs no reference count, and allocating fails to compile."""
 
-kernel = njit(fastmath=True, error_model="numpy", **NO_ALLOCATION)
+kernel = cached(fastmath=True, error_model="numpy", **NO_ALLOCATION)
 
 
 @kernel

@@ -3,9 +3,9 @@
 from enum import IntEnum
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from oddwatch.models.compiling import cached
 from oddwatch.models.mmod.hull import (
     LANES,
     NO_ALLOCATION,
@@ -61,7 +61,7 @@ def verdict(parts: Values, threshold: float = ODD) -> Verdict:
     return Verdict.FIRST if parts[EX] > parts[EY] else Verdict.SECOND
 
 
-@njit(cache=True, nogil=True)
+@cached()
 def scratch_size(dx: int, dy: int, rows: int) -> int:
     """The length of the float32 array that `pair_parts` works in. A longer one will do."""
     return dx + dy + 2 * DIRECTIONS + SYSTEM + NEIGHBOURS * max(dx, dy) + rows + LANES
@@ -74,7 +74,7 @@ def pair_parts(packed: Floats, x: Values, y: Values, scratch: Floats, out: Value
     _measure(packed, (0, 0), scratch, out)
 
 
-@njit(cache=True, nogil=True)
+@cached()
 def table_parts(packed: Floats, x: Values, y: Values, skip: NDArray[np.int64]) -> Floats:
     """The parts of many pairs. Row `i` may not use the references in the range `skip[i]`."""
     model = unpack(packed)
@@ -86,7 +86,7 @@ def table_parts(packed: Floats, x: Values, y: Values, skip: NDArray[np.int64]) -
     return parts
 
 
-@njit(cache=True, nogil=True)
+@cached()
 def own_references(packed: Floats, x: Values, y: Values) -> NDArray[np.int64]:
     """For each pair, the range that holds one reference equal to it, or an empty range."""
     model = unpack(packed)
@@ -115,7 +115,7 @@ def _locate(packed: Floats, x: Values, y: Values, scratch: Floats) -> None:
 
 
 # Without fastmath, which would add the two halves of a mean in float32.
-@njit(**NO_ALLOCATION)
+@cached(**NO_ALLOCATION)
 def _project(values: Values, scaler: Floats, linear: Floats, point: Floats) -> None:
     point[:] = 0
     for channel in range(len(scaler) // 3):

@@ -1,4 +1,7 @@
-"""After training: measure what is usual for each view of a record, and set the thresholds."""
+"""After training: measure what is usual for each view of a record, and set the thresholds.
+
+Arrays here have a row for each channel, because NumPy reduces along rows much faster.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,163 +9,175 @@ from numpy.typing import NDArray
 from oddwatch.models.mmod.fit import MIN_ROWS, fit_packed
 from oddwatch.models.mmod.score import table_parts
 from oddwatch.models.stream.evidence import FLAT_STEP, filter_part, residual_part, unrest
-from oddwatch.models.stream.forward import residuals
-from oddwatch.models.stream.prepare import Sample, find_faults
-from oddwatch.models.stream.state import (
-    BLOCK,
-    LIMITS,
-    PAIR_REFERENCES,
-    Floats,
-    Model,
-    network_for,
-)
+from oddwatch.models.stream.forward import rebuild
+from oddwatch.models.stream.prepare import Sample, find_faults, quantiles
+from oddwatch.models.stream.state import BLOCK, LIMITS, PAIR_REFERENCES, Floats, Model, network_for
 from oddwatch.models.stream.tuning import Tuning
 
 Mask = NDArray[np.bool_]
 
 SETTLING = 5
 """The running filters remember a fault for about this many blocks."""
+MEMORY_LAG, MEMORY_BLOCKS = 8, 128
+"""A channel's time constant is read from its moves over this many of the latest so many blocks."""
+LEAST_PAIR_UNIT = 1.5
+"""MMOD's score is the largest of four robust z, so healthy pairs give at least about this."""
 
 
-def model(
-    sample: Sample,
-    weights: Floats,
-    count: int,
-    split: int,
-    tuning: Tuning,
-) -> Model:
+def model(sample: Sample, weights: Floats, count: int, split: int, tuning: Tuning) -> Model:
     """Complete the model around trained weights. `count` is how many records the series has had."""
-    fit, rows = sample.fit, sample.rows
-    width, network = len(fit), network_for(len(fit))
-    suspect = sample.suspect.repeat(BLOCK)
+    fit, rows, limits = sample.fit, sample.rows, np.zeros(1, LIMITS)
+    rebuilt = rebuild(network_for(len(fit)), weights, rows)
     trust = tuning.trust * count / (count + tuning.trust_age)
-    errors = residuals(network, weights, trust, rows)
-
-    floor = np.where(fit["flat"], 1, tuning.ridge + sample.coarseness**2 / 8).astype(np.float32)
-    kept = np.ones(len(rows), bool)
-    if suspect.any() and tuning.trim:
-        # Start from the rows that the trainer's mask keeps, then take back all that fit them.
-        best = _near(np.square(errors).sum(axis=1), suspect, tuning.trim, 0)
-        precision = _precision(errors[best], floor, tuning)
-        pull = errors @ precision
-        distance = np.sqrt((pull * errors).sum(axis=1).clip(0) + 0.1 * width)
-        culprit = (np.square(pull) / precision.diagonal()).argmax(axis=1)
-        cut = tuning.far * np.quantile(distance, 1 - tuning.trim)
-        kept = ~find_faults(distance, culprit, cut, suspect, tuning)
-    whole = kept.reshape(-1, BLOCK).all(axis=1)
-    settled = np.convolve(~whole, np.ones(SETTLING), "full")[: len(whole)] == 0
-    whole = next(m for m in (settled, whole, kept[BLOCK - 1 :: BLOCK], ~whole) if m.mean() >= 0.5)
-    level, activity, doubt = _filters(sample, whole, count, tuning)
-
-    if tuning.bias_rate:
-        latest = errors[kept][-256:]
-        fit["bias"] = latest.mean(axis=0) * min(len(latest) * tuning.bias_rate, 1)
+    floor = np.where(fit["flat"], 1, tuning.ridge + sample.coarseness**2 / 8)
+    kept = _healthy(sample, rows - np.float32(trust) * rebuilt, floor, tuning)
+    blocks = _settled(kept)
+    level, activity, doubt = _filters(sample, blocks, count, tuning)
     floor += tuning.residual_doubt * doubt
-    residual_precision = _precision(errors[kept], floor, tuning)
-    pull = errors[kept] @ residual_precision
-    distance = np.zeros(len(rows), np.float32)
-    distance[kept] = (pull * errors[kept]).sum(axis=1).clip(0) / max(fit["active"].sum(), 1)
-    spike = (np.square(pull) / residual_precision.diagonal()).max(axis=1)
+    healthy, rebuilt_healthy = rows[:, kept], rebuilt[:, kept]
+    if tuning.trust and doubt.max() < tuning.bend_doubt and kept.sum() > 4 * BLOCK * len(fit):
+        trust = _choose_trust(healthy, rebuilt_healthy, weights, trust, floor, tuning)
 
-    limits = np.zeros(1, LIMITS)
-    unit = limits["residual_unit"] = max(distance[kept].mean(), tuning.least_unit)
-    limits["spike"] = max(np.sqrt(np.quantile(spike, tuning.tail)), 2.7)
-    limits["trust"] = trust
+    errors = rows - np.float32(trust) * rebuilt
+    usual = healthy - np.float32(trust) * rebuilt_healthy
+    precision = _precision(usual, floor)
+    latest = usual[:, -256:]
+    fit["bias"] = latest.sum(axis=1) * tuning.bias_rate
+    pulls = (precision @ errors).reshape(len(fit), -1, BLOCK)[:, blocks]
+    errors = errors.reshape(len(fit), -1, BLOCK)[:, blocks]
+    distance = (pulls * errors).sum(axis=0).clip(0) / max(fit["active"].sum(), 1)
+    _residual_limits(sample, pulls / np.sqrt(precision.diagonal())[:, None, None], tuning)
+
+    unit = max(distance.mean(), tuning.least_unit)
+    strength = residual_part(distance / unit, vars(tuning)).mean(axis=1)
+    middle, high = quantiles(strength + filter_part(level, activity, vars(tuning)), 0.5, 0.97)
+    limits["threshold"] = middle + tuning.spreads * (high - middle) + tuning.margin
+    limits["trust"], limits["residual_unit"] = trust, unit
+
+    pair = np.zeros(0, np.float32)
+    if kept.sum() >= 2 * MIN_ROWS and fit["active"][:split].any() and fit["active"][split:].any():
+        pair, limits["pair_unit"] = _pair(healthy, sample.order.repeat(BLOCK)[kept], split)
+        limits["split"] = split
+    return Model(limits, fit, weights, precision, _precision(healthy, floor), pair)
+
+
+def _healthy(sample: Sample, errors: Floats, floor: Floats, tuning: Tuning) -> Mask:
+    """The rows that the trainer's mask keeps, and all others but warm-up rows far from those."""
+    suspect = sample.suspect.repeat(BLOCK)
+    if not (tuning.trim and suspect.any()):
+        return np.ones(len(suspect), bool)
+    loss = np.square(errors).sum(axis=0)
+    precision = _precision(errors[:, loss <= quantiles(loss, 1 - tuning.trim)[0]], floor)
+    pulls = precision @ errors
+    distance = np.sqrt((pulls * errors).sum(axis=0).clip(0) + 0.1 * len(errors))
+    cut = tuning.far * quantiles(distance, 1 - tuning.trim)[0]
+    blame = np.square(pulls) / precision.diagonal()[:, None]
+    return ~find_faults(distance / cut, blame, suspect, tuning)
+
+
+def _settled(kept: Mask) -> Mask:
+    """The blocks whose running filters no fault has touched, or as near to that as leaves half."""
+    by_block = kept.reshape(-1, BLOCK)
+    whole = np.asarray(by_block.all(axis=1))
+    settled = np.convolve(~whole, np.ones(SETTLING))[: len(whole)] == 0
+    return next(m for m in (settled, whole, by_block[:, -1], ~whole) if m.mean() >= 0.5)
+
+
+def _precision(vectors: Floats, floor: Floats, shrink: bool = True) -> Floats:
+    """The inverse of the second moments, shrunk more the fewer rows there are for each channel."""
+    width, count = vectors.shape
+    moments = (vectors @ vectors.T).astype(np.float64) / count
+    floor = floor + shrink * width / count * moments.diagonal()
+    return np.linalg.inv(moments + np.diag(floor)).astype(np.float32)
+
+
+def _choose_trust(
+    rows: Floats, rebuilt: Floats, weights: Floats, modest: float, floor: Floats, tuning: Tuning
+) -> float:
+    """Trust the network fully only where that pays, which is where the channels' relations bend.
+
+    Elsewhere it just adds errors at the edge of the data. The test is how well rows stand out once
+    one channel's value is swapped for that of another row.
+    """
+    rows, rebuilt = rows[:, ::BLOCK], rebuilt[:, ::BLOCK]
+    width, count = rows.shape
+    swapped, each = rows.copy(), np.arange(count)
+    swapped[each % width, each] = rows[each % width, each - count // 2]
+    swapped_rebuilt = rebuild(network_for(width), weights, swapped)
+
+    def power(trust: float) -> float:
+        precision = _precision(rows - trust * rebuilt, floor, shrink=False)
+        usual, odd = rows - trust * rebuilt, swapped - trust * swapped_rebuilt
+        usual, odd = ((precision @ e * e).sum(axis=0).clip(0) + 1 for e in (usual, odd))
+        return float(np.log(odd).mean() - np.log(usual).mean())
+
+    return tuning.full_trust if power(tuning.full_trust) > power(modest) + tuning.bend else modest
+
+
+def _tail(values: Floats, tuning: Tuning) -> Floats:
+    """How much further than a normal one each channel's values reach: 1 or more."""
+    away = np.abs(values - quantiles(values, 0.5)[0][:, None])
+    inner, outer = quantiles(away, 0.75, 0.97)
+    # For a normal distribution, these quantiles are 1.15 and 2.17 deviations.
+    widening = (outer / (inner + 1e-9) / 1.89).clip(0, 3) ** tuning.tail_power
+    return np.maximum(outer / (2.17 * values.std(axis=1) + 1e-9) * widening / tuning.tail_slack, 1)
+
+
+def _residual_limits(sample: Sample, own: NDArray[np.floating], tuning: Tuning) -> None:
+    """`own` is each channel's standardised share of the residual, by block and row."""
+    first, last = own[:, :, 0], own[:, :, -1]
+    tail = _tail(last, tuning)
+    sample.fit["spike_limit"] = (
+        tuning.spike_limit * tail**1.5
+    )  # one record reaches further than a mean
     # An error that changes slowly stays large for long by chance, so it needs a higher limit.
-    pulls = (errors @ residual_precision).reshape(-1, BLOCK, width)[whole]
-    lasting = (pulls[:, 0] * pulls[:, -1]).sum(axis=0) / (
-        np.square(pulls[:, [0, -1]]).sum(axis=(0, 1)) / 2 + 1e-9
-    )
-    fit["strain_limit"] = limits["spike"] * (
+    lasting = 2 * (first * last).sum(axis=1) / ((first**2 + last**2).sum(axis=1) + 1e-9)
+    sample.fit["strain_limit"] = tail * (
         tuning.strain_limit + tuning.strain_lasting * lasting.clip(0)
     )
-    pair = np.zeros(0, np.float32)
-    if (
-        split
-        and kept.sum() >= 2 * MIN_ROWS
-        and fit["active"][:split].any()
-        and fit["active"][split:].any()
-    ):
-        pair, limits["pair_unit"] = _pair(rows[kept], sample.order.repeat(BLOCK)[kept], split)
-        limits["split"] = split
-    constants = vars(tuning)
-    strength = residual_part(distance.reshape(-1, BLOCK)[whole] / unit, constants).mean(axis=1)
-    strength += filter_part(level, activity, constants)
-    limits["threshold"] = strength.mean() + tuning.spreads * strength.std() + tuning.margin
-    precision = _precision(rows[kept], floor, tuning)
-    return Model(limits, fit, weights, residual_precision, precision, pair)
-
-
-def _near(distance: Floats, suspect: Mask, trim: float, factor: float) -> Mask:
-    """All but the suspects that are past `factor` times the distance that `trim` of rows exceed."""
-    place = min(int((1 - trim) * len(distance)), len(distance) - 1)
-    return ~suspect | (distance <= max(factor, 1) * np.partition(distance, place)[place])
-
-
-def _precision(vectors: Floats, floor: Floats, tuning: Tuning) -> Floats:
-    """The inverse of the second moments, shrunk more the fewer rows there are for each channel."""
-    wide = vectors.astype(np.float64)
-    moments = wide.T @ wide / len(wide)
-    shrink = tuning.shrink * len(moments) / len(wide)
-    return np.linalg.inv(moments + np.diag(floor + shrink * moments.diagonal())).astype(np.float32)
 
 
 def _filters(
-    sample: Sample, whole: Mask, count: int, tuning: Tuning
+    sample: Sample, blocks: Mask, count: int, tuning: Tuning
 ) -> tuple[Floats, Floats, Floats]:
-    """Fill in the fit of the level and activity views, and return both for the `whole` blocks.
+    """Fill in the fit of the level and activity views, and return both for the `blocks`.
 
     Also returns each channel's doubt: how unsure its spread is, from 0 to 1. A channel that moves
     slowly has shown little of its range after few records.
     """
-    fit = sample.fit
-    smooth, activity = sample.smooth[whole], sample.activity[whole]
-    known = ~np.isnan(smooth)
-    size = np.maximum(known.sum(axis=0), 1)
-    smooth, activity = np.nan_to_num(smooth), np.nan_to_num(activity)
-    variance = np.square(smooth).sum(axis=0) / size
-    share = (variance - tuning.wander_from) / (tuning.wander_to - tuning.wander_from)
-    fit["wander"] = share.clip(0, 1)
+    fit, smooth, activity = sample.fit, sample.smooth[:, blocks], sample.activity[:, blocks]
+    variance = np.square(smooth).mean(axis=1)
+    fit["wander"] = np.interp(variance, (tuning.wander_from, tuning.wander_to), (0, 1))
+    seen = count * sample.present + 1
+    doubt = (2 * _memory(smooth, variance) / seen).clip(0, 1) * variance.clip(0, 1)
+    fit["tail"] = _tail(smooth, tuning)
+    spread = np.sqrt(variance) * fit["tail"] * (1 + tuning.doubt * np.sqrt(doubt))
+    least = np.maximum(tuning.level_floor, sample.coarseness / 2)
+    fit["level_spread"] = np.where(fit["flat"], FLAT_STEP / 12, np.maximum(spread, least))
+    level = np.square(smooth / fit["level_spread"][:, None]).max(axis=0)
 
-    # For a first-order process, 1 - share of variance that smoothing keeps = 1 / (time constant * smoothing).
-    total = np.square(sample.rows.reshape(len(whole), BLOCK, -1)[whole]).mean(axis=(0, 1))
-    memory = _memory(smooth, known, variance)
-    doubt = (2 * memory / (count * sample.present + 1)).clip(0, 1) * np.minimum(
-        variance / (total + 1e-9), 1
-    )
-    reach = np.abs(smooth).max(axis=0) / 3.5 * sample.lesson.any()
-    spread = np.maximum(np.sqrt(variance), reach) * (1 + tuning.doubt * np.sqrt(doubt))
-    fit["level_spread"] = np.where(
-        fit["flat"],
-        FLAT_STEP / 12,
-        np.maximum(spread, np.maximum(tuning.level_floor, sample.coarseness / 2)),
-    )
-
-    fit["activity_centre"] = activity.sum(axis=0) / size
-    change = (activity - fit["activity_centre"]) * known
-    spread = np.sqrt(np.square(change).sum(axis=0) / size) + tuning.activity_floor
+    fit["activity_centre"] = activity.mean(axis=1)
+    spread = activity.std(axis=1) + tuning.activity_floor
     fit["activity_spread"] = np.where(fit["flat"], 1, spread)
-    restless = unrest(change / fit["activity_spread"], tuning.calming)
-    level = np.square(smooth / fit["level_spread"]).max(axis=1)
-    return level, restless.sum(axis=1) / np.maximum(known.sum(axis=1), 1), doubt.astype(np.float32)
+    change = (activity - fit["activity_centre"][:, None]) / fit["activity_spread"][:, None]
+    return level, unrest(change, tuning.calming).sum(axis=0) / max(fit["active"].sum(), 1), doubt
 
 
-def _memory(smooth: Floats, known: Mask, variance: Floats) -> Floats:
-    """Each channel's time constant, in records, from how far its running mean moves in 32."""
-    lag = min(32 // BLOCK, len(smooth) // 2)
-    recent = slice(-128, None)
-    both = (known[lag:] & known[:-lag])[recent]
-    moved = (np.square(smooth[lag:] - smooth[:-lag])[recent] * both).sum(axis=0) / np.maximum(
-        both.sum(axis=0), 1
+def _memory(smooth: Floats, variance: Floats) -> Floats:
+    """Each channel's time constant, in records, as if it were a first-order process."""
+    smooth = smooth[:, -MEMORY_BLOCKS:]
+    lag = max(min(MEMORY_LAG, smooth.shape[1] // 2), 1)
+    moved = np.square(smooth[:, lag:] - smooth[:, :-lag]).sum(axis=1) / max(
+        smooth.shape[1] - lag, 1
     )
-    kept = (1 - moved / (2 * variance + 1e-9)).clip(0.01, 0.999)
-    return (-lag * BLOCK / np.log(kept)).astype(np.float32)
+    return -lag * BLOCK / np.log((1 - moved / (2 * variance + 1e-9)).clip(0.01, 0.999))
 
 
 def _pair(rows: Floats, order: NDArray[np.int64], split: int) -> tuple[Floats, float]:
     """Fit MMOD, and find its usual score on the latest records, which it is not shown."""
-    cut = len(rows) - min(len(rows) // 4, 128)
-    x, y = np.ascontiguousarray(rows[:, :split]), np.ascontiguousarray(rows[:, split:])
-    packed = fit_packed(x[:cut], y[:cut], order[:cut], PAIR_REFERENCES)
-    parts = table_parts(packed, x[cut:], y[cut:], np.zeros((len(rows) - cut, 2), np.int64))
-    return packed, max(float(np.sqrt(np.square(parts.max(axis=1).clip(0)).mean())), 1.5)
+    held_out = min(len(order) // 4, 128)
+    x, y = np.ascontiguousarray(rows[:split].T), np.ascontiguousarray(rows[split:].T)
+    packed = fit_packed(x[:-held_out], y[:-held_out], order[:-held_out], PAIR_REFERENCES)
+    parts = table_parts(packed, x[-held_out:], y[-held_out:], np.zeros((held_out, 2), np.int64))
+    usual = np.sqrt(np.square(parts.max(axis=1).clip(0)).mean())
+    return packed, max(float(usual), LEAST_PAIR_UNIT)

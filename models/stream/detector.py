@@ -1,13 +1,13 @@
 """Scores batches of mixed series, and keeps each one's model up to date."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.models.stream.judge import REQUEST, SWITCH
-from oddwatch.models.stream.loop import CURSOR, END, EVENTS, SLOT, Options, Rows
+from oddwatch.models.stream.loop import CURSOR, END, EVENTS, SLOT, TASK_COLUMNS, Options, Rows
 from oddwatch.models.stream.retrainer import Retrainer
 from oddwatch.models.stream.series import JOINING, Series
 from oddwatch.models.stream.shelf import Shelf, widen, widen_blocks
@@ -15,7 +15,7 @@ from oddwatch.models.stream.state import network_for
 from oddwatch.models.stream.tuning import Tuning
 
 Names = tuple[str, ...]
-Indices = NDArray[np.integer]
+Indices = NDArray[Any]
 Listener = Callable[[Series, int, int], None]
 """Hears a series' events (see `judge`) and the row that caused them, before its next row."""
 
@@ -27,7 +27,7 @@ SECOND_FEED = "1/"
 
 
 class Table(NamedTuple):
-    """Row `i` belongs to the series numbered `series[i]`, and has the channels `layouts[layout[i]]`.
+    """Row `i` belongs to series `series[i]`, and has the channels `layouts[layout[i]]`.
 
     A row of series -1 is passed over.
     """
@@ -59,7 +59,7 @@ class Detector:
         self.series: dict[int, Series] = {}
         self.window, self.paired, self._warmup = window, paired, warmup or WARMUP
         self._sensitivity, self._can_stick = float(sensitivity), can_stick
-        self._shelves: list[Shelf] = []
+        self._shelves: dict[int, Shelf] = {}  # by id
         self._schemas: dict[Names, int] = {(): 0}
         self._names: list[Names] = [()]
         self._unused: list[int] = []
@@ -77,7 +77,7 @@ class Detector:
     def remove(self, series: Series) -> None:
         series.cancel()
         if series.shelf:
-            series.shelf.free.append(series.slot)
+            self._free(series.shelf, series.slot)
         del self.series[series.number]
         self._unused.append(series.number)
 
@@ -85,14 +85,27 @@ class Detector:
         """Give the series a blank slot for these channels, which are sorted."""
         split = sum(name < SECOND_FEED for name in names) % len(names) if self.paired else 0
         options = Options(network_for(len(names)), split, self._sensitivity, self._can_stick)
-        shelf = next((s for s in self._shelves if s.free and s.options == options), None)
+        shelf = next((s for s in self._shelves.values() if s.free and s.options == options), None)
         if not shelf:
-            self._shelves.append(shelf := Shelf(options, self.window, self.tuning.record()))
+            shelf = Shelf(options, self.window, self.tuning.record())
+            self._shelves[id(shelf)] = shelf
+        series.names, series.shelf, series.slot = names, shelf, shelf.take()
+        self._places[series.number] = self._schema(names), id(shelf), series.slot
+        if len(self._names) > 2 * len(self.series) + 1:  # most are no longer in use
+            self._schemas, self._names = {(): 0}, [()]
+            for number, each in self.series.items():
+                self._places[number, 0] = self._schema(each.names)
+
+    def _schema(self, names: Names) -> int:
         if names not in self._schemas:
             self._schemas[names] = len(self._names)
             self._names.append(names)
-        series.names, series.shelf, series.slot = names, shelf, shelf.take()
-        self._places[series.number] = self._schemas[names], self._shelves.index(shelf), series.slot
+        return self._schemas[names]
+
+    def _free(self, shelf: Shelf, slot: int) -> None:
+        shelf.free.append(slot)
+        if len(shelf.free) == len(shelf.bank.series):
+            del self._shelves[id(shelf)]
 
     def extend(self, series: Series, names: Sequence[str], time: int) -> bool:
         """Add channels to the series. False if that would pass the limit."""
@@ -108,7 +121,7 @@ class Detector:
             series.begin(time)
             return True
         widen(old.bank, slot, series.bank, series.slot, places)
-        old.free.append(slot)
+        self._free(old, slot)
         series.fresh, state = True, series.state
         for episodes in series.episodes.values():
             episodes.clear()
@@ -176,7 +189,7 @@ class Detector:
         extra = [j for j, name in enumerate(layout) if name not in known]
         if not extra:
             return positions[:0]
-        return positions[np.isfinite(table.values[np.ix_(order[positions], extra)]).any(axis=1)]
+        return positions[np.isfinite(table.values[order[positions, None], extra]).any(axis=1)]
 
     def _score_known(
         self,
@@ -187,7 +200,7 @@ class Detector:
         out: Rows,
         listener: Listener,
     ) -> None:
-        """Line each row's values up with its series' channels, and run the rows that do not wait."""
+        """Line the values up with their series' channels, and run the rows that do not wait."""
         moves = []
         rows = out._replace(values=np.ascontiguousarray(table.values))
         if any(names != layout for names, layout, _ in groups):
@@ -211,7 +224,7 @@ class Detector:
         starts = np.r_[0, np.diff(numbers).nonzero()[0] + 1]
         numbers = numbers[starts]
         _, shelves, slots = self._places[numbers].T
-        tasks = np.zeros((len(starts), 4), np.int64)
+        tasks = np.zeros((len(starts), TASK_COLUMNS), np.int64)
         tasks[:, SLOT], tasks[:, CURSOR], tasks[:, END] = slots, starts, [*starts[1:], len(order)]
         going = np.arange(len(tasks))
         while len(going):

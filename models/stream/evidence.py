@@ -5,7 +5,7 @@
 - Activity: how far a channel's running step size is from its usual one.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
@@ -13,6 +13,8 @@ from numba.extending import register_jitable
 from oddwatch.models.network import Network
 from oddwatch.models.stream.forward import ABSENT, ERROR, INPUT, residual
 from oddwatch.models.stream.state import Bank, Floats, Record, compiled
+
+Numbers = Any  # one in the record loop, and an array in calibration
 
 FARTHEST = 1e3
 """A standardised value is held to this size, which keeps scores finite."""
@@ -35,7 +37,7 @@ class Views(NamedTuple):
     residual: float
     activity: float
     level: float
-    spike: float  # the residual of this record
+    spike: float  # the residual of this record, over its limit
     strain: float  # the running mean of that, over its limit
     step: float  # the level of a channel that jumped, in its deviations
 
@@ -50,7 +52,7 @@ def follow(channel: Record, fit: Record, tuning: Record) -> None:
             fit.scale, channel.activity = reach / FLAT_STEP, min(channel.activity, reach)
             channel.smooth = _within(channel.smooth, fit.centre, reach)
             channel.last = _within(channel.last, fit.centre, reach)
-        jump = abs(value - channel.smooth) > tuning.sudden * fit.scale
+        jump = abs(value - channel.smooth) > tuning.sudden * fit.tail * fit.scale
         channel.jumped = JUMP_MEMORY if jump else max(channel.jumped - 1, 0)
         value = _within(value, fit.centre + channel.offset, SMOOTHED_REACH * fit.scale)
     step = abs(value - channel.last)
@@ -72,9 +74,8 @@ def follow(channel: Record, fit: Record, tuning: Record) -> None:
     # A channel may creep out of the range seen so far. Anywhere on the way there is normal.
     spread = fit.level_spread * fit.scale
     crept = channel.creep - _within(channel.creep, fit.centre, tuning.creep_band * spread)
-    channel.offset = (
-        0 if fit.flat else _within(channel.smooth - fit.centre, crept / 2, abs(crept) / 2)
-    )
+    crept *= not fit.flat
+    channel.offset = _within(channel.smooth - fit.centre, crept / 2, abs(crept) / 2)
     centre = fit.centre + channel.offset
     channel.level = (channel.smooth - centre) / spread
     channel.standard = _within((channel.value - centre) / fit.scale, 0.0, FARTHEST)
@@ -121,7 +122,12 @@ def weigh(
     absent = 0
     for j in range(len(channels)):
         channel = channels[j]
-        out = channel.gone > 0 or not fit[j].active or (channel.stuck and not channel.held)
+        out = (
+            channel.gone > 0
+            or not fit[j].active
+            or (channel.stuck and not channel.held)
+            or channel.idle
+        )
         out |= channel.known and not whole
         scratch[ABSENT, j] = out
         scratch[INPUT, j] = channel.filled if out else channel.standard
@@ -149,36 +155,32 @@ def weigh(
             channel.strain += tuning.strain_rate * (
                 min(own / fit[j].strain_limit ** 2, STRAIN_REACH**2) - channel.strain
             )
-            blame = (
-                tuning.blame_residual * own
-                + tuning.blame_standard * channel.standard**2
-                + tuning.blame_level * channel.level**2
-                + tuning.blame_activity * restless
-            )
+            blame = own + tuning.blame_standard * max((channel.standard / fit[j].tail) ** 2 - 4, 0)
+            blame /= 1 + tuning.blame_habit * channel.habit**2  # it has cried wolf before
             channel.blame += tuning.blame_rate * (blame - channel.blame)
         activity += restless
-        level, spike = max(level, channel.level**2), max(spike, own)
+        level, spike = max(level, channel.level**2), max(spike, own / fit[j].spike_limit ** 2)
         if channel.jumped or (channel.held and channel.stepped):
-            step = max(step, (channel.level * fit[j].level_spread) ** 2)
+            step = max(step, (channel.level * fit[j].level_spread / fit[j].tail) ** 2)
         strain = max(strain, channel.strain)
     present = max(len(channels) - absent, 1)
     return Views(max(distance, 0.0) / present, activity / present, level, spike, strain, step)
 
 
 @register_jitable
-def unrest(change: float, calming: float) -> float:
+def unrest(change: Numbers, calming: float) -> Numbers:
     """The square of a standardised change of activity. A fall counts for less than a rise."""
     return (change * (calming + (1 - calming) * (change > 0))) ** 2
 
 
 @register_jitable
-def residual_part(residual: float, tuning: Record) -> float:
+def residual_part(residual: Numbers, tuning: Record) -> Numbers:
     """The residual view's term in the logarithm of the score."""
     return tuning["residual_weight"] / 2 * np.log(tuning["soft"] + residual)
 
 
 @register_jitable
-def filter_part(level: float, activity: float, tuning: Record) -> float:
+def filter_part(level: Numbers, activity: Numbers, tuning: Record) -> Numbers:
     """The other two views' terms. Activity is capped, or every start of a pump would alert."""
     activity = np.minimum(activity, tuning["activity_cap"] ** 2)
     level_part = tuning["level_weight"] / 2 * np.log(2 * tuning["soft"] + level)

@@ -1,16 +1,17 @@
-"""The autoencoder's forward pass for one record. Through torch it would take a hundred times longer."""
+"""The autoencoder's forward pass for one record. Torch would take a hundred times longer."""
 
 import numpy as np
-from numba import njit
 
 from oddwatch.models.network import Network
-from oddwatch.models.stream.state import Floats, compiled, inlined
+from oddwatch.models.stream.state import Floats, compiled, entry
 
 INPUT, ERROR, ABSENT, HIDDEN, NARROW, SCRATCH_ROWS = range(6)
 """The rows of the scratch array that a record is scored in."""
+EDGE, MOST_SLACK = 2.5, 2.0
+"""Past this many deviations, a fully trusted network's error is discounted by up to this much."""
 
 
-@compiled
+@entry
 def residual(network: Network, weights: Floats, trust: float, scratch: Floats) -> None:
     """Write `scratch[INPUT]`, less `trust` times its rebuilt self, into `scratch[ERROR]`.
 
@@ -22,11 +23,16 @@ def residual(network: Network, weights: Floats, trust: float, scratch: Floats) -
     start = _layer(weights, start, scratch[HIDDEN], hidden, scratch[NARROW], code, True)
     start = _layer(weights, start, scratch[NARROW], code, scratch[HIDDEN], hidden, False)
     _layer(weights, start, scratch[HIDDEN], hidden, scratch[ERROR], width, True)
+    # The network is less exact far out, where it saw little.
+    far = 0.0
     for j in range(width):
-        scratch[ERROR, j] = scratch[INPUT, j] - trust * scratch[ERROR, j]
+        far = max(far, abs(scratch[ERROR, j]) - EDGE)
+    slack = 1 + trust**4 * min(far, MOST_SLACK)
+    for j in range(width):
+        scratch[ERROR, j] = (scratch[INPUT, j] - trust * scratch[ERROR, j]) / slack
 
 
-@inlined
+@compiled
 def _layer(
     weights: Floats, start: int, source: Floats, inputs: int, out: Floats, outputs: int, relu: bool
 ) -> int:
@@ -34,23 +40,24 @@ def _layer(
     bias = weights[start + inputs * outputs :]
     for o in range(outputs):
         out[o] = bias[o]
-    for i in range(inputs):
-        value = max(source[i], np.float32(0)) if relu else source[i]
-        row = weights[start + i * outputs :]
+    floor = np.float32(0 if relu else -np.inf)
+    for i in range(0, inputs - 3, 4):  # four inputs a pass, as the passes cost more than the sums
+        a, b = max(source[i], floor), max(source[i + 1], floor)
+        c, d = max(source[i + 2], floor), max(source[i + 3], floor)
+        rows = weights[start + i * outputs :]
+        p, q, r = rows[outputs:], rows[2 * outputs :], rows[3 * outputs :]
         for o in range(outputs):
-            out[o] += value * row[o]
+            out[o] += a * rows[o] + b * p[o] + c * q[o] + d * r[o]
+    for i in range(inputs - inputs % 4, inputs):
+        a, rows = max(source[i], floor), weights[start + i * outputs :]
+        for o in range(outputs):
+            out[o] += a * rows[o]
     return start + (inputs + 1) * outputs
 
 
-@njit(cache=True, nogil=True)
-def residuals(network: Network, weights: Floats, trust: float, rows: Floats) -> Floats:
-    """`residual` for each row."""
-    errors = np.empty_like(rows)
-    scratch = np.empty((SCRATCH_ROWS, max(network)), np.float32)
-    for i in range(len(rows)):
-        for j in range(network.inputs):
-            scratch[INPUT, j] = rows[i, j]
-        residual(network, weights, trust, scratch)
-        for j in range(network.inputs):
-            errors[i, j] = scratch[ERROR, j]
-    return errors
+def rebuild(network: Network, weights: Floats, columns: Floats) -> Floats:
+    """The same pass for a whole window, which has a column for each record."""
+    for depth, layer in enumerate(network.split(weights)):
+        columns = layer[:-1].T @ columns + layer[-1][:, None]
+        columns = columns if depth % 2 else np.maximum(columns, 0, out=columns)
+    return columns

@@ -62,14 +62,15 @@ def _count_run(channel: Record, same: bool) -> None:
     else:
         channel.longest_run = max(channel.longest_run, channel.run)
     channel.changes += 1
-    channel.run = 0
+    channel.run, channel.idle = 0, False
 
 
 @compiled
 def is_stuck(channel: Record) -> bool:
     """Whether a lively channel has frozen."""
     return bool(
-        channel.run > STUCK_RUN
+        not channel.idle
+        and channel.run > STUCK_RUN
         and channel.run > STUCK_FACTOR * channel.longest_run
         and channel.changes > LIVELY_SHARE * (channel.seen - channel.run)
     )

@@ -21,6 +21,12 @@ STEP_MEMORY = 500
 """The size of a step is the mean of about this many records."""
 LONGEST_PATIENCE, PATIENCE_SHARE = 40, 0.02
 """An old incident needs a longer calm to end: this share of its age, up to this many records."""
+PATIENCE_PER_RECORD, STRAINED_SHARE, STRAINED_PATIENCE = 4, 0.08, 250
+"""A strained one needs this many for each odd record, up to this share of all, or this many."""
+CONFIRMING = 3
+"""A running mean must stay past its limit for this many more records. A spike need not."""
+BRIEF, HABIT_STARTS, HABIT_FADES = 30, 3, 20_000
+"""Over this many incidents shorter than `BRIEF` are a habit. One is forgotten every so often."""
 DRIFT_ENDS = 0.6
 """Drift is over at this share of its limit."""
 
@@ -30,7 +36,7 @@ def judge(series: Record, channels: Records, fit: Records, tuning: Record) -> in
     """Move the anomaly incident on by one scored record."""
     events = 0
     if not series.open:
-        if series.score < 1:
+        if not _opens(series, channels, tuning):
             return 0
         series.open, series.firm, series.critical = True, False, False
         series.strained = series.displaced = False
@@ -56,7 +62,7 @@ def judge(series: Record, channels: Records, fit: Records, tuning: Record) -> in
         channel.known = channel.named and (channel.held or not held)
 
     series.over += series.size >= 1
-    series.firm |= series.size > tuning.firm or series.over > tuning.firm_records
+    series.firm |= series.size > tuning.firm
     series.strong += series.size >= tuning.critical_size
     if series.strong >= tuning.critical_records and not series.critical:
         series.critical = series.firm = True
@@ -64,12 +70,37 @@ def judge(series: Record, channels: Records, fit: Records, tuning: Record) -> in
 
     # Channels that no longer follow each other still agree now and then, by chance.
     series.displaced |= away
-    series.strained |= series.strain >= 1
+    series.strained |= series.strain >= 1 and series.level < 1
     if series.strained and not series.displaced:
-        patience = min(tuning.related_patience + series.over / 2, tuning.longest_related_patience)
+        patience = min(
+            PATIENCE_PER_RECORD * series.over, series.count * STRAINED_SHARE, STRAINED_PATIENCE
+        )
+    if not series.displaced:
         away = series.strain > tuning.eased
-    series.calm = 0 if away or series.score >= tuning.close else series.calm + 1
-    return RESOLVED if series.calm >= patience else events
+    if series.score >= 1 or (away and series.displaced):
+        series.calm = 0
+    series.calm = max(series.calm - 2, 0) if away else series.calm + (series.score < 1)
+    if series.calm < patience:
+        return events
+    for j in range(len(channels) if series.over < BRIEF else 0):
+        channels[j].habit = min(channels[j].habit + channels[j].named, 3 * HABIT_STARTS)
+    return RESOLVED
+
+
+@compiled
+def _opens(series: Record, channels: Records, tuning: Record) -> bool:
+    """A channel with a habit of brief incidents must stay odd a while, unless it is very odd."""
+    series.odd_run = series.odd_run + 1 if series.score >= 1 else max(series.odd_run - 1, 0)
+    if series.score < 1:
+        return False
+    lead = channels[0]
+    for j in range(len(channels)):
+        lead = channels[j] if channels[j].blame > lead.blame else lead
+    wait = max(BRIEF * min(lead.habit / HABIT_STARTS - 1, 1), CONFIRMING * (series.spike < 1))
+    if series.odd_run <= wait and max(series.size, series.spike) < tuning.glaring:
+        return False
+    series.odd_run = 0
+    return True
 
 
 @compiled
@@ -98,7 +129,7 @@ def _hold(channel: Record, fit: Record, patience: float, tuning: Record) -> bool
         return False
     out = channel.level * fit.level_spread  # in the channel's deviations
     limit = (tuning.hold + tuning.give * fit.wander) * fit.level_spread
-    stepped = channel.jumped > 0 and abs(out) > tuning.least_step
+    stepped = channel.jumped > 0 and abs(out) > tuning.least_step * fit.tail
     if not channel.held:
         if not stepped and abs(out) < limit:
             return False
@@ -129,6 +160,7 @@ def judge_channels(
         channel = channels[j]
         if not fit[j].active or channel.gone:
             continue
+        channel.habit = max(channel.habit - 1 / HABIT_FADES, 0)
         if can_stick and is_stuck(channel) != channel.stuck:
             channel.stuck = not channel.stuck
             events |= STUCK

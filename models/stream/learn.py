@@ -30,7 +30,7 @@ class Job(NamedTuple):
     weights: Floats  # to start from; empty for a fresh start
     steps: Floats  # each channel's smallest step so far, or 0
     warm_until: int  # blocks up to this count were learned without being judged
-    count: int
+    records: int  # that the series has had
     split: int
 
     @property
@@ -63,15 +63,15 @@ def learn(jobs: Sequence[Job], tuning: Tuning, device: str) -> list[Model | None
     members = list(range(len(jobs))) * (2 if len(jobs) == 1 == network.code else 1)
     start = [jobs[i].weights if len(jobs[i].weights) else network.initial(0) for i in members]
     stack = Stack(network, np.stack(start), device)
-    picks = [np.arange(rows) * len(sample.rows) // rows for sample in samples]
-    inputs = np.stack([samples[i].rows[picks[i]] for i in members]).clip(-CLIP, CLIP)
-    exempt = np.stack([samples[i].lesson[picks[i] // BLOCK] for i in members])
+    picks = [np.arange(rows) * sample.rows.shape[1] // rows for sample in samples]
+    inputs = np.stack([samples[i].rows.T[picks[i]] for i in members]).clip(-CLIP, CLIP)
+    exempt = np.stack([samples[i].order[picks[i] // BLOCK] == prepare.LESSON for i in members])
     steps = tuning.first_steps if fresh else tuning.steps
     plan = Plan(steps, tuning.batch, tuning.rate, tuning.trim, mask_every=32, anneal=True)
     stack.train(stack.tensor(inputs), plan, stack.tensor(exempt))
 
     return [
-        calibrate.model(sample, weights, job.count, job.split, tuning)
+        calibrate.model(sample, weights, job.records, job.split, tuning)
         if np.isfinite(weights).all()
         else None
         for job, sample, weights in zip(jobs, samples, stack.weights(), strict=False)

@@ -20,7 +20,7 @@ from oddwatch.models.stream.state import (
     Record,
     Records,
     compiled,
-    inlined,
+    entry,
 )
 
 CLOCK_STEP = 256
@@ -64,11 +64,11 @@ class Options(NamedTuple):
     can_stick: bool
 
 
-SLOT, CURSOR, END, EVENTS = range(4)
-"""The columns of a task: a series, and its span of the row order."""
+SLOT, CURSOR, END, TRIAL, EVENTS, TASK_COLUMNS = range(6)
+"""The columns of a task: a series, its span of the row order, and whether to only score."""
 
 
-@compiled
+@entry
 def advance(
     bank: Bank,
     options: Options,
@@ -77,7 +77,7 @@ def advance(
     order: NDArray[np.int64],
     tasks: NDArray[np.int64],
     scratch: Floats,
-    pair_scratch: Floats,
+    pair_scratch: Floats | None,
 ) -> None:
     """Run each task, and leave in it how far it got and why it stopped."""
     for task in tasks:
@@ -92,7 +92,15 @@ def advance(
                 task[EVENTS] = MUTED if series.alerting else 0
             else:
                 task[EVENTS] = _step(
-                    bank, task[SLOT], options, tunings[0], rows, row, scratch, pair_scratch
+                    bank,
+                    task[SLOT],
+                    task[TRIAL] > 0,
+                    options,
+                    tunings[0],
+                    rows,
+                    row,
+                    scratch,
+                    pair_scratch,
                 )
             task[CURSOR] += 1
 
@@ -101,12 +109,13 @@ def advance(
 def _step(
     bank: Bank,
     slot: int,
+    trial: bool,
     options: Options,
     tuning: Record,
     rows: Rows,
     row: int,
     scratch: Floats,
-    pair_scratch: Floats,
+    pair_scratch: Floats | None,
 ) -> int:
     series, channels, fit = bank.series[slot, 0], bank.channels[slot], bank.fit[slot]
     time = rows.time[row]
@@ -114,11 +123,11 @@ def _step(
     series.late_run = series.late_run + 1 if late else 0
     rows.late[row] = late
 
-    retraining = series.next_switch != NEVER  # the trainer is reading the window
+    locked = trial or series.next_switch != NEVER  # the trainer reads the window in place
     first = second = 0
     for j in range(len(channels)):
         channel = channels[j]
-        if take(channel, fit[j], rows.values[row, j], time, not retraining):
+        if take(channel, fit[j], rows.values[row, j], time, not locked):
             bank.window[slot, :, :, j] = np.nan
         channel.gone += 1
         if not np.isnan(channel.value):
@@ -137,18 +146,18 @@ def _step(
         if len(rows.expected):
             for j in range(len(channels)):
                 rows.expected[row, j] = expected(bank, slot, scratch[INPUT], j)
-        if not series.hushed:
+        if not (series.hushed or trial):
             events = judge(series, channels, fit, tuning)
             events |= judge_channels(series, channels, fit, options.can_stick, tuning)
-        if series.open and learn and not series.hushed:
+        if series.open and learn and not (series.hushed or trial):
             window.add(
                 bank.episode[slot], bank.window_order[slot, :0], series.set_aside, 0, channels
             )
             series.set_aside += 1
         rows.alert[row] = series.open
-        learn &= series.spike < tuning.firm and not _frozen(series, channels)
+        learn &= series.spike < tuning.firm and not _frozen(series, channels, tuning)
 
-    if learn and not retraining:
+    if learn and not locked:
         window.add(
             bank.window[slot], bank.window_order[slot], series.learned, series.count, channels
         )
@@ -163,12 +172,12 @@ def _step(
     return events
 
 
-@inlined
-def _frozen(series: Record, channels: Records) -> bool:
+@compiled
+def _frozen(series: Record, channels: Records, tuning: Record) -> bool:
     """Whether learning must stop. An incident only just past the threshold does not stop it."""
     if not series.open:
-        return False
+        return bool(series.strain > tuning.strain_gate)
     held = False
     for j in range(len(channels)):
         held |= channels[j].held
-    return bool(held or series.firm)
+    return bool(held or series.firm or (series.strained and series.age < tuning.strain_records))

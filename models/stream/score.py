@@ -2,12 +2,19 @@
 
 import numpy as np
 
-from oddwatch.models.mmod.packed import PARTS
+from oddwatch.models.mmod.packed import CROSS, GAP, PARTS
 from oddwatch.models.mmod.score import pair_parts
 from oddwatch.models.network import Network
-from oddwatch.models.stream.evidence import Views, filter_part, likeliest, residual_part, weigh
+from oddwatch.models.stream.evidence import (
+    STRAIN_REACH,
+    Views,
+    filter_part,
+    likeliest,
+    residual_part,
+    weigh,
+)
 from oddwatch.models.stream.forward import ERROR, INPUT
-from oddwatch.models.stream.state import Bank, Floats, Record, compiled, inlined
+from oddwatch.models.stream.state import Bank, Floats, Record, compiled, entry
 
 PARTNER_WAIT = 64
 """A pair's feed counts as away once the other has sent this many records alone."""
@@ -23,7 +30,7 @@ def score(
     sensitivity: float,
     tuning: Record,
     scratch: Floats,
-    pair_scratch: Floats,
+    pair_scratch: Floats | None,
 ) -> None:
     """Score the values that the slot's channels hold, and leave the results in its series.
 
@@ -32,7 +39,9 @@ def score(
     """
     series, limits = bank.series[slot, 0], bank.limits[slot, 0]
     views = weigh(bank, slot, network, series.open, tuning, scratch)
-    pair = _pair(bank, slot, tuning, scratch, pair_scratch) if limits.split else 0.0
+    pair = 0.0
+    if pair_scratch is not None and limits.split:  # given None, numba leaves MMOD uncompiled
+        pair = _pair(bank, slot, tuning, scratch, pair_scratch)
     part = residual_part(max(views.residual / limits.residual_unit, pair), tuning)
     series.trend += tuning.trend_smoothing * (part - series.trend)
     strength = series.trend + filter_part(views.level, views.activity, tuning) - limits.threshold
@@ -45,28 +54,30 @@ def score(
         strength + tuning.linger / network.inputs * (series.lingering + USUAL - strength)
     )
 
-    level, strain, spike = _alone(views, limits, tuning)
+    level, strain, spike = _alone(views, tuning)
     strain = max(strain, series.pair_strain)
     alone = sensitivity * max(level, strain, spike)
     series.score = max(sensitivity * joint, min(alone, alone**tuning.alone))
     series.size = sensitivity * max(joint, level, strain)
-    series.strain, series.spike = sensitivity * strain, sensitivity * spike
+    # A healthy strain is not far below the easing point, so high sensitivity must not lift it.
+    series.level, series.strain = sensitivity * level, min(sensitivity, 1) * strain
+    series.spike = sensitivity * spike
     if series.open:
         rest = weigh(bank, slot, network, False, tuning, scratch)
-        series.rest = sensitivity * max(_alone(rest, limits, tuning))
+        series.rest = sensitivity * max(_alone(rest, tuning))
     elif series.spike < 1:
         # Relations between channels creep too.
         for j in range(network.inputs):
             bank.fit[slot, j].bias += tuning.bias_rate * scratch[ERROR, j]
 
 
-@inlined
-def _alone(views: Views, limits: Record, tuning: Record) -> tuple[float, float, float]:
+@compiled
+def _alone(views: Views, tuning: Record) -> tuple[float, float, float]:
     """The level, the strain and the spike, each over its own limit."""
     return (
         max(np.sqrt(views.level) / tuning.level_limit, np.sqrt(views.step) / tuning.least_step),
         np.sqrt(views.strain),
-        np.sqrt(views.spike) / (tuning.spike_limit * limits.spike),
+        np.sqrt(views.spike),
     )
 
 
@@ -86,12 +97,14 @@ def _pair(bank: Bank, slot: int, tuning: Record, scratch: Floats, pair_scratch: 
             means[i] = max(means[i] + tuning.smoothing * (part - means[i]), part / 2)
             worst = max(worst, part)
         series.pair = tuning.pair_weight * worst**2
-        strain = min(worst / tuning.pair_limit, 3.0)
+        # Far out, a feed's own part is large on healthy pairs too. The shared parts are relative.
+        shared = max(pair_scratch[CROSS], pair_scratch[GAP], 0.0) / limits.pair_unit
+        strain = min(shared / tuning.pair_limit, STRAIN_REACH)
         series.pair_strain += tuning.strain_rate * (strain - series.pair_strain)
     return float(series.pair)
 
 
-@compiled
+@entry
 def expected(bank: Bank, slot: int, standard: Floats, j: int) -> float:
     """What channel `j` should read, in its own units, given the others' standardised values."""
     channel, fit = bank.channels[slot, j], bank.fit[slot, j]

@@ -241,8 +241,8 @@ class Series:
     def accept(self) -> None:
         """Take the present behaviour as normal too."""
         channels = self.channels
-        channels["longest_run"] = np.maximum(channels["longest_run"], channels["run"])
-        channels["changes"][channels["stuck"]] = 0
+        channels["changes"][channels["stuck"] & channels["held"]] = 0
+        channels["idle"] |= channels["stuck"] & ~channels["held"]
         if self.state["open"]:
             self._learn_episode(present_only=True)
         channels["baseline_spread"][channels["drifted"]] = 0

@@ -2,13 +2,13 @@
 
 import math
 import mmap
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from oddwatch.models.compiling import cached
 from oddwatch.models.mmod.packed import packed_size
 from oddwatch.models.network import Network
 
@@ -17,9 +17,16 @@ Records = NDArray[Any]
 Floats = NDArray[np.float32]
 
 # Reference counting costs more than the arithmetic here, and these functions allocate nothing.
-_jit = partial(njit, error_model="numpy", fastmath={"contract", "reassoc"}, _nrt=False)
-compiled = _jit(cache=True, nogil=True)
-inlined = _jit(inline="always")
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc"},
+    "_nrt": False,
+}
+_NO_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+entry = cached(**_OPTIONS)
+"""For a function that Python calls."""
+compiled = njit(forceinline=True, **_OPTIONS, **_NO_WRAPPERS)
+"""For one that only compiled code calls."""
 
 NEVER = np.iinfo(np.int64).max
 BLOCK = 4
@@ -32,39 +39,56 @@ PAIR_REFERENCES = 256
 """The rows that MMOD searches for neighbours."""
 
 
-def _record(**names: str) -> np.dtype[Any]:
-    return np.dtype([(name, kind) for kind, text in names.items() for name in text.split()], True)
+def _record(**names: list[str]) -> np.dtype[Any]:
+    """A record type from lines of field names, by type."""
+    fields = [(name, kind) for kind, lines in names.items() for name in " ".join(lines).split()]
+    return np.dtype(fields, align=True)
 
 
 SERIES = _record(
-    # Counts of records: in time order, late in a row, and from one feed alone in a row.
-    i8="count late_run unpaired_run "
-    # Counts at which a retrain is asked for, was asked for, and is switched in.
-    "next_request requested_at next_switch "
-    # Rows in the window, those of them on probation, and rows in the episode.
-    "learned probation set_aside "
-    # Records of the open incident: all, calm in a row, large, and since its last update.
-    "age calm over strong since_update "
-    "latest anomaly_since drift_since",  # times
-    # The last record's score, and what `judge` reads beside it; then running means.
-    f4="score size spike strain rest pair trend lingering pair_strain",
-    # It has a model; has rows that the model has not seen; waits for a lesson to be learned.
-    b1="ready untrained hushed alerting drifting open firm critical displaced strained",
+    i8=[
+        "count",  # records in time order
+        "odd_run late_run unpaired_run",  # recent ones: past the threshold, late, of one feed
+        "next_request requested_at next_switch",  # counts that time a retrain
+        "learned probation set_aside",  # rows: in the window, its newest, in the episode
+        "age calm over strong since_update",  # the open incident's: all, calm, odd, large
+        "latest anomaly_since drift_since",  # times
+    ],
+    f4=[
+        "score size level spike strain rest pair",  # of the last record; see `score`
+        "trend lingering pair_strain",  # running means
+    ],
+    b1=[
+        "ready untrained hushed",  # it has a model; rows new to it; waits for a lesson's model
+        "alerting drifting open",  # any incident is open; a drift is; an anomaly is
+        "firm critical displaced strained",  # what the open anomaly has been
+    ],
 )
 CHANNEL = _record(
-    f8="origin reading before",
-    i8="reading_time seen restarted rises changes run longest_run stuck_run gone jumped calm step_records",
-    # Less the origin: the record's value, the same within reach, and its running means.
-    f4="value last activity smooth creep slow offset baseline baseline_spread "
-    # In deviations.
-    "standard filled level step strain blame",
-    # An incident names a channel; once it is also known, the others are judged without it.
-    b1="fell counter held stepped named known stuck drifted",
+    f8=["origin reading before"],
+    i8=[
+        "reading_time seen restarted rises",  # for counters, and for the origin
+        "changes run longest_run stuck_run",  # for equal values in a row
+        "gone jumped calm step_records",  # records: since a value, left of a jump, back, away
+    ],
+    f4=[
+        "value last",  # less the origin: the record's value, and the same within reach
+        "activity smooth creep slow",  # running means of its step, and ever slower ones of it
+        "offset baseline baseline_spread",
+        "standard filled level step strain blame habit",  # free of units
+    ],
+    b1=[
+        "fell counter held stepped stuck idle drifted",  # idle: accepted as stuck
+        "named known",  # by the open incident; once known, the others are judged without it
+    ],
 )
-LIMITS = _record(f4="threshold trust spike residual_unit pair_unit", i4="split")
+LIMITS = _record(f4=["threshold trust residual_unit pair_unit"], i4=["split"])
 FIT = _record(
-    f4="centre scale step strain_limit level_spread wander bias activity_centre activity_spread",
-    b1="active flat",
+    f4=[
+        "centre scale step",  # less the origin; `step` is the smallest seen
+        "tail spike_limit strain_limit level_spread wander bias activity_centre activity_spread",
+    ],
+    b1=["active flat"],
 )
 
 

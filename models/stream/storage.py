@@ -1,9 +1,10 @@
 """A series as JSON and plain arrays, and back.
 
-Each field of a record is stored under its own name, so that a later release can add, drop or
-reorder fields: one that is absent starts at zero.
+Records are stored with the names and types of their fields, so that a later release can add,
+drop or reorder fields: one that is absent starts at zero.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,23 @@ from numpy.typing import NDArray
 from oddwatch.models.stream.detector import Detector
 from oddwatch.models.stream.rhythm import Episode
 from oddwatch.models.stream.series import Series
-from oddwatch.models.stream.state import BLOCK, EPISODE_BLOCKS
+from oddwatch.models.stream.state import BLOCK, CHANNEL, EPISODE_BLOCKS, FIT, LIMITS, SERIES
 from oddwatch.models.stream.window import resize, touched
 
 Arrays = dict[str, NDArray[Any]]
 
-_RECORDS = ("series", "channels", "limits", "fit")
+
+def _describe(dtype: np.dtype[Any]) -> str:
+    return " ".join(f"{field[0]}:{field[1]}" for field in dtype.descr)
+
+
+@cache
+def _parse(description: str) -> np.dtype[Any]:
+    return np.dtype([tuple(field.split(":")) for field in description.split()])
+
+
+_RECORDS = {"series": SERIES, "channels": CHANNEL, "limits": LIMITS, "fit": FIT}
+_FIELDS = {name: _describe(dtype) for name, dtype in _RECORDS.items()}
 _MODEL = ("weights", "residual_precision", "precision", "pair", "pair_parts")
 _PLAIN = ("warmup", "generation", "born", "fresh")
 
@@ -30,7 +42,7 @@ def dump(series: Series) -> tuple[dict[str, Any], Arrays]:
     meta = {name: getattr(series, name) for name in _PLAIN}
     meta["names"], meta["window"] = list(series.names), bank.window.shape[1]
     meta["episodes"] = {kind: [list(e) for e in found] for kind, found in series.episodes.items()}
-    meta["fields"] = {name: getattr(bank, name).dtype.descr for name in _RECORDS}
+    meta["fields"] = _FIELDS
     arrays = {name: getattr(bank, name)[slot].view(np.uint8).copy() for name in _RECORDS}
     if state["ready"]:
         arrays |= {name: getattr(bank, name)[slot].copy() for name in _MODEL}
@@ -59,10 +71,10 @@ def load(detector: Detector, meta: dict[str, Any], arrays: Arrays) -> Series:
     }
     series.lessons = arrays["lessons"].copy()
     for name in _RECORDS:
-        stored = np.frombuffer(arrays[name], [tuple(field) for field in meta["fields"][name]])
+        stored = np.frombuffer(arrays[name], _parse(meta["fields"][name]))
         records = getattr(bank, name)[slot]
-        for field in set(records.dtype.names).intersection(stored.dtype.names or ()):
-            records[field] = stored[field]
+        shared = [field for field in records.dtype.names if field in (stored.dtype.names or ())]
+        records[shared] = stored[shared]
     for name in _MODEL if state["ready"] else ():
         getattr(bank, name)[slot] = arrays[name]
     if state["open"]:

@@ -22,13 +22,13 @@ def add(window: Floats, order: NDArray[np.int64], rows: int, count: int, channel
     block, row = divmod(rows, BLOCK)
     place = block % half
     for j in range(len(channels)):
-        window[place, row, j] = channels[j].value
+        channel = channels[j]
+        absent = channel.gone or channel.idle or (channel.stuck and not channel.held)
+        window[place, row, j] = np.nan if absent else channel.value
+        window[place, SMOOTH, j] = np.nan if absent else channel.smooth
+        window[place, ACTIVITY, j] = np.nan if absent else channel.activity
     if row < BLOCK - 1:
         return
-    for j in range(len(channels)):
-        channel = channels[j]
-        window[place, SMOOTH, j] = np.nan if np.isnan(channel.value) else channel.smooth
-        window[place, ACTIVITY, j] = np.nan if np.isnan(channel.value) else channel.activity
     if len(order):
         order[place] = count
 
@@ -61,15 +61,23 @@ def _scramble(number: int) -> int:
 
 
 def filled(blocks: int, rows: int) -> NDArray[np.int64]:
-    """The places of a window's whole blocks after `rows` rows: the sample, then the ring in order."""
-    half, written = blocks // 2, rows // BLOCK
-    left = max(written + PROBATION + 1 - half, 0)
-    return np.r_[half : half + min(left, half), np.arange(left, written) % half]
+    """The places of a window's whole blocks after `rows` rows: the sample, then the ring."""
+    half, left = blocks // 2, _left(blocks, rows)
+    return np.concatenate(
+        [half + np.arange(min(left, half)), np.arange(left, rows // BLOCK) % half]
+    )
+
+
+def _left(blocks: int, rows: int) -> int:
+    """How many blocks have left the ring."""
+    return max(rows // BLOCK + PROBATION + 1 - blocks // 2, 0)
 
 
 def touched(blocks: int, rows: int) -> NDArray[np.int64]:
     """Every place that may yet be read: `filled`, the block in progress, and any taken back."""
-    return np.union1d(filled(blocks, rows), np.arange(min(rows // BLOCK + 1, blocks // 2)))
+    half = blocks // 2
+    ring, sample = min(rows // BLOCK + 1, half), min(_left(blocks, rows), half)
+    return np.concatenate([np.arange(ring), half + np.arange(sample)])
 
 
 def resize(blocks: int, rows: int, new_blocks: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

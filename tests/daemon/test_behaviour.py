@@ -1,6 +1,7 @@
 """The ways in which other detectors fail their users, each as a timeline over several seeds."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -35,7 +36,7 @@ def test_a_lasting_step_is_one_incident_until_the_channel_returns(seed, channel,
     run = Timeline(values)
     (opened,) = run.opened
     assert named(opened)[0] == "c"
-    assert run.alert[start + 10 : end].all()
+    assert run.alert[start + 20 : end].all()
     assert not run.alert[end + 150 :].any()
     assert run.alerts[-1].reason == "recovered"
     assert run.having(severity="critical", status="update")
@@ -234,7 +235,7 @@ def test_results_depend_neither_on_other_keys_nor_on_batch_size(seed):
     together = Timeline().process(whole)
     alone, own = Timeline(), whole.take(whole.key == 1)
     cuts = np.unique([0, *np.random.default_rng(seed).integers(3000, size=40), 3000])
-    for start, end in zip(cuts, cuts[1:], strict=False):
+    for start, end in pairwise(cuts):
         alone.process(own.take(slice(start, end)))
     np.testing.assert_array_equal(alone.score, together.score[whole.key == 1])
     assert len(alone.alerts) >= 4

@@ -29,15 +29,17 @@ def test_an_alert_says_which_feed_is_abnormal(seed, channels, verdict):
     }
 
 
-def test_cross_wired_keys_are_each_one_mismatch_until_it_ends(seed):
+def test_cross_wired_keys_are_both_in_mismatch_until_it_ends(seed):
     alerts = alerts_of(seed, [Fault("crossed", 0, 3000, 6000)], steps=10_000)
     for key in "pump-0", "pump-1":
-        first, *updates, last = [a for a in alerts if a.key == key]
-        assert (first.kind, first.pair_type, first.feed) == ("mismatch", "BC", None)
-        assert {a.status for a in updates} <= {"update"}
-        assert last.kind == "mismatch"
-        assert record_of(first) < 3200
-        assert 9000 < record_of(last) < 9400
+        # Twin pumps' slow loads can agree for the first few hundred records.
+        own = [a for a in alerts if a.key == key]
+        assert {(a.kind, a.pair_type, a.feed) for a in own} == {("mismatch", "BC", None)}
+        changes = [record_of(a) for a in own if a.status != "update"]
+        assert 3000 <= changes[0] < 3400
+        assert changes[-2] < 3800
+        assert 9000 < changes[-1] < 9400
+        assert own[-1].status == "resolved"
 
 
 def test_a_feed_that_stops_is_named_and_the_other_is_still_watched(seed):

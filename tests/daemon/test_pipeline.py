@@ -213,3 +213,19 @@ def test_every_incident_opens_once_and_resolves_last_whatever_arrives(seed):
         assert (first, set(middle) - {"update"}, last) == ("open", set(), "resolved")
     assert np.isfinite(run.score[4200:]).all()
     assert run.pipeline.stats.retrain_failures == 0
+
+
+def test_a_device_that_cannot_train_is_refused_at_the_start():
+    with pytest.raises(UserError, match="--device gpu7 cannot be used"):
+        Pipeline(DetectionSettings(device="gpu7"))
+
+
+def test_keys_may_each_have_their_own_channels_and_gain_more():
+    run, values = Timeline(), machine(0, 1200)
+    values[1000:, 1] += 9
+    for width in range(2, 7):
+        part = values[(width - 2) * 10 : (width - 1) * 10 if width < 6 else None, :width]
+        for key in "xyz":
+            names = tuple(key + name for name in "abcdef")
+            run.process(batch_of(part, (width - 2) * 10, key, names))
+    assert [(a.key, named(a)[0]) for a in run.opened] == [("x", "xb"), ("y", "yb"), ("z", "zb")]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from oddwatch.models.network import Network
-from oddwatch.models.stream.forward import residuals
+from oddwatch.models.stream.forward import ERROR, INPUT, SCRATCH_ROWS, rebuild, residual
 from oddwatch.models.trainer import Plan, Stack, top_k_mask
 
 NETWORK = Network(5, 10, 2)
@@ -91,5 +91,10 @@ def test_a_key_trained_in_a_stack_matches_the_same_key_alone():
 def test_the_record_loop_runs_the_network_that_was_trained():
     rows, model = table(4), stack()
     model.train(rows, Plan(steps=20, batch=64, rate=5e-3, trim=0.1))
-    errors = residuals(NETWORK, model.weights()[0], 1.0, rows[0].numpy())
-    np.testing.assert_allclose(errors, model.error(rows)[0], atol=1e-4)
+    weights, expected = model.weights()[0], model.error(rows)[0].numpy()
+    columns = rows[0].numpy().T
+    np.testing.assert_allclose(columns - rebuild(NETWORK, weights, columns), expected.T, atol=1e-4)
+    scratch = np.zeros((SCRATCH_ROWS, 10), np.float32)
+    scratch[INPUT, :5] = columns[:, 0]
+    residual(NETWORK, weights, 1.0, scratch)
+    np.testing.assert_allclose(scratch[ERROR, :5], expected[0], atol=1e-4)
