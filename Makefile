@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The folder of benchmark data: tables/, streams/ and paired/. See docs/benchmarks.md.
-DATA ?= ../shared/data
+DATA ?= data
 
 .PHONY: install demo test lint faults broker bench bench-speed bench-detection
 

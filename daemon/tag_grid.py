@@ -79,14 +79,10 @@ class TagGrid:
     def put(self, readings: NDArray[Any]) -> tuple[Rows, int]:
         """The rows that the readings closed, and how many readings came after their own row."""
         machines, series = self.machines.rows, self.series.rows
-        rows, values, late = _put(
-            readings,
-            *(machines[name] for name in ("first", "newest", "open_from", "used", "origin")),
-            *(series[name] for name in ("next", "seen", "time", "value")),
-            self.step,
-            self.lateness,
-            self.hold,
-        )
+        arrays = [machines[name] for name in ("first", "newest", "open_from", "used", "origin")]
+        arrays += [series[name] for name in ("next", "seen", "time", "value")]
+        arguments: list[Any] = [readings, *arrays, self.step, self.lateness, self.hold]
+        rows, values, late = _put(*arguments)
         machine, time, partition, offset, state, width = rows.reshape(-1, 6).T
         return Rows(machine, time, partition, offset, state, width, values), late
 

@@ -147,11 +147,11 @@ class Detector:
             numbers = table.series[order]
             groups = self._groups(table, order, numbers)
             waiting = np.zeros(len(order), bool)
-            firsts = []
+            firsts: list[int] = []
             novel = np.sort(np.concatenate([self._novel(table, order, *group) for group in groups]))
             for first in novel[np.unique(numbers[novel], return_index=True)[1]]:
                 waiting[first : np.searchsorted(numbers, numbers[first], "right")] = True
-                firsts.append(first)
+                firsts.append(int(first))
             if not waiting.all():
                 self._score_known(table, groups, order, waiting, out, listener)
             for first in firsts:
