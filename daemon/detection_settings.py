@@ -17,7 +17,7 @@ class DetectionSettings(BaseModel):
     warmup: int | None = Field(
         None, ge=32, description="Learn from each key's first N records, and alert only after them."
     )
-    window: int = Field(2048, ge=512, le=65536, description="Records that a key is retrained on.")
+    window: int = Field(1536, ge=512, le=65536, description="Records that a key is retrained on.")
     max_keys: int = Field(50_000, ge=1, description="Keys a replica holds. More are refused.")
     expire_after: timedelta | None = Field(
         None, description="Forget an established key after this long without a record."

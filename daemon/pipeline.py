@@ -80,7 +80,7 @@ class Pipeline:
             rows = rows[numbers >= 0]
             batch, numbers = batch.take(rows), numbers[rows]
         for feed, watchman in enumerate(self._watchmen):
-            mine = batch.feed == feed
+            mine = batch.feed == feed if len(self.feeds) > 1 else slice(None)
             watchman.hear(numbers[mine], batch.time[mine])
         for stage in self.stages:
             batch = stage.process(batch)

@@ -34,7 +34,7 @@ class Watchman:
         self._unannounced = []
         if not len(key):
             return
-        gaps = self.silence.hear(key, time)
+        gaps = self.silence.hear(key, np.ascontiguousarray(time))
         for keeper in self._keepers():
             started = micros(keeper.incidents[self._whole].started)
             # A restore runs old records again, and those end nothing.

@@ -32,7 +32,7 @@ class OnlineL0AE(base.AnomalyDetector):
     [False, True]
     """
 
-    def __init__(self, window: int = 2048, warmup: int = 299, sensitivity: float = 1.0) -> None:
+    def __init__(self, window: int = 1536, warmup: int = 299, sensitivity: float = 1.0) -> None:
         if window < 512 or warmup < 32 or not sensitivity > 0:
             raise ValueError(
                 "window must be 512 or more, warmup 32 or more, and sensitivity above 0."
@@ -126,7 +126,7 @@ class OnlineMMOD(OnlineL0AE):
     def __init__(
         self,
         second_feed: Collection[Hashable],
-        window: int = 2048,
+        window: int = 1536,
         warmup: int = 299,
         sensitivity: float = 1.0,
     ) -> None:

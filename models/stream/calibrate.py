@@ -1,6 +1,7 @@
 """After training: measure what is usual for each view of a record, and set the thresholds.
 
-Arrays here have a row for each channel, because NumPy reduces along rows much faster.
+Arrays here have a row for each channel, because NumPy reduces along rows much faster. `compress`
+keeps that layout, where indexing by a mask would not.
 """
 
 import numpy as np
@@ -34,22 +35,21 @@ def model(sample: Sample, weights: Floats, count: int, split: int, tuning: Tunin
     blocks = _settled(kept)
     level, activity, doubt = _filters(sample, blocks, count, tuning)
     floor += tuning.residual_doubt * doubt
-    healthy, rebuilt_healthy = rows[:, kept], rebuilt[:, kept]
+    healthy, rebuilt_healthy = rows.compress(kept, 1), rebuilt.compress(kept, 1)
     if tuning.trust and doubt.max() < tuning.bend_doubt and kept.sum() > 4 * BLOCK * len(fit):
         trust = _choose_trust(healthy, rebuilt_healthy, weights, trust, floor, tuning)
 
-    errors = rows - np.float32(trust) * rebuilt
+    errors = (rows - np.float32(trust) * rebuilt).compress(blocks.repeat(BLOCK), 1)
     usual = healthy - np.float32(trust) * rebuilt_healthy
     precision = _precision(usual, floor)
     latest = usual[:, -256:]
     fit["bias"] = latest.sum(axis=1) * tuning.bias_rate
-    pulls = (precision @ errors).reshape(len(fit), -1, BLOCK)[:, blocks]
-    errors = errors.reshape(len(fit), -1, BLOCK)[:, blocks]
+    pulls = precision @ errors
     distance = (pulls * errors).sum(axis=0).clip(0) / max(fit["active"].sum(), 1)
-    _residual_limits(sample, pulls / np.sqrt(precision.diagonal())[:, None, None], tuning)
+    _residual_limits(sample, pulls / np.sqrt(precision.diagonal())[:, None], tuning)
 
     unit = max(distance.mean(), tuning.least_unit)
-    strength = residual_part(distance / unit, vars(tuning)).mean(axis=1)
+    strength = residual_part(distance / unit, vars(tuning)).reshape(-1, BLOCK).mean(axis=1)
     middle, high = quantiles(strength + filter_part(level, activity, vars(tuning)), 0.5, 0.97)
     limits["threshold"] = middle + tuning.spreads * (high - middle) + tuning.margin
     limits["trust"], limits["residual_unit"] = trust, unit
@@ -67,7 +67,7 @@ def _healthy(sample: Sample, errors: Floats, floor: Floats, tuning: Tuning) -> M
     if not (tuning.trim and suspect.any()):
         return np.ones(len(suspect), bool)
     loss = np.square(errors).sum(axis=0)
-    precision = _precision(errors[:, loss <= quantiles(loss, 1 - tuning.trim)[0]], floor)
+    precision = _precision(errors.compress(loss <= quantiles(loss, 1 - tuning.trim)[0], 1), floor)
     pulls = precision @ errors
     distance = np.sqrt((pulls * errors).sum(axis=0).clip(0) + 0.1 * len(errors))
     cut = tuning.far * quantiles(distance, 1 - tuning.trim)[0]
@@ -99,7 +99,7 @@ def _choose_trust(
     Elsewhere it just adds errors at the edge of the data. The test is how well rows stand out once
     one channel's value is swapped for that of another row.
     """
-    rows, rebuilt = rows[:, ::BLOCK], rebuilt[:, ::BLOCK]
+    rows, rebuilt = rows[:, ::BLOCK].copy(), rebuilt[:, ::BLOCK].copy()
     width, count = rows.shape
     swapped, each = rows.copy(), np.arange(count)
     swapped[each % width, each] = rows[each % width, each - count // 2]
@@ -124,8 +124,8 @@ def _tail(values: Floats, tuning: Tuning) -> Floats:
 
 
 def _residual_limits(sample: Sample, own: NDArray[np.floating], tuning: Tuning) -> None:
-    """`own` is each channel's standardised share of the residual, by block and row."""
-    first, last = own[:, :, 0], own[:, :, -1]
+    """`own` is each channel's standardised share of the residual, in whole blocks."""
+    first, last = own[:, ::BLOCK].copy(), own[:, BLOCK - 1 :: BLOCK].copy()
     tail = _tail(last, tuning)
     sample.fit["spike_limit"] = (
         tuning.spike_limit * tail**1.5
@@ -145,7 +145,8 @@ def _filters(
     Also returns each channel's doubt: how unsure its spread is, from 0 to 1. A channel that moves
     slowly has shown little of its range after few records.
     """
-    fit, smooth, activity = sample.fit, sample.smooth[:, blocks], sample.activity[:, blocks]
+    fit = sample.fit
+    smooth, activity = sample.smooth.compress(blocks, 1), sample.activity.compress(blocks, 1)
     variance = np.square(smooth).mean(axis=1)
     fit["wander"] = np.interp(variance, (tuning.wander_from, tuning.wander_to), (0, 1))
     seen = count * sample.present + 1

@@ -56,7 +56,7 @@ def sample(
     suspect = (order <= warm_until) & (order != LESSON)
     ranked = np.sort(rows, axis=1)
     if (faults := _outliers(rows, ranked, suspect.repeat(BLOCK), tuning)).any():
-        ranked = np.sort(rows[:, ~faults], axis=1)
+        ranked = np.sort(rows.compress(~faults, 1), axis=1)
     middle = ranked[:, ranked.shape[1] // 2]
     away = np.abs(ranked - middle[:, None])
     flat = (np.count_nonzero(away, axis=1) < FEWEST_MOVES) & (steps == 0)
