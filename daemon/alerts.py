@@ -8,7 +8,7 @@ import msgspec
 Status = Literal["open", "update", "resolved"]
 Kind = Literal["anomaly", "mismatch", "drift", "stuck", "silent"]
 Severity = Literal["info", "warning", "critical"]
-Reason = Literal["recovered", "accepted", "learned", "muted", "retired", "expired"]
+Reason = Literal["recovered", "accepted", "learned", "muted", "retired", "expired", "lost"]
 
 WHOLE_FEED = "*"
 """The key of the incident that says that nothing at all is arriving."""

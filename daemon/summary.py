@@ -8,6 +8,7 @@ _ENDINGS = {
     "learned": "came three times at a steady rhythm, and is now learned as a normal cycle",
     "muted": "was closed, because the key is muted",
     "retired": "was closed, because the key was retired",
+    "lost": "was closed, because the key's stored state was corrupt",
     "expired": "was closed, because the key expired",
 }
 _NOUNS = {"stuck": "freeze", "silent": "silence"}

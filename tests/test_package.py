@@ -14,7 +14,12 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ("connectors", "daemon", "models")
-SOURCES = [p.relative_to(ROOT) for f in FOLDERS for p in (ROOT / f).rglob("*") if p.suffix in (".py", ".html", ".typed")]
+SOURCES = [
+    p.relative_to(ROOT)
+    for f in FOLDERS
+    for p in (ROOT / f).rglob("*")
+    if p.suffix in (".py", ".html", ".typed")
+]
 
 
 def test_the_wheel_holds_every_source_file(tmp_path):

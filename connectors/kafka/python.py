@@ -80,7 +80,11 @@ class PythonLog:
         try:
             self._admin = self._client(KafkaAdminClient, {"reconnect.backoff.max.ms": 1000})
         except LogError as error:
-            raise LogError(complaint.text or str(error)) from error
+            cause = complaint.text or str(error)
+            # A broker hangs up on a wrong password, and the client may see that before the answer.
+            if "disconnected" in cause and "sasl_plain_username" in self._config:
+                cause += ", as happens when authentication fails"
+            raise LogError(cause) from error
 
     def _client(self, kind: Any, ours: Mapping[str, Any]) -> Any:
         limit = {"bootstrap_timeout_ms": REQUEST_SECONDS * 1000, "metrics_enabled": False}

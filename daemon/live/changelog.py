@@ -16,6 +16,7 @@ from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.log import Log, Partition, Record, partition_for
 from oddwatch.daemon.alerts import Alert
 from oddwatch.daemon.join import Join
+from oddwatch.daemon.live import orphans
 from oddwatch.daemon.live.controls import Controls
 from oddwatch.daemon.live.packing import split
 from oddwatch.daemon.live.restore import Delta, Stored, read_latest
@@ -105,7 +106,7 @@ class Changelog:
         controls: Controls,
         meanwhile: Callable[[], None],
     ) -> list[Alert]:
-        """Own just these partitions. Gives alerts only if the settings have changed.
+        """Own just these partitions. Gives alerts only if settings have changed or state is lost.
 
         `meanwhile` is called often. After any exception, call `forget`.
         """
@@ -128,6 +129,8 @@ class Changelog:
                     self._check(stored.head)
                     heads.append(stored.head)
                     alerts += self._load(stored, controls, meanwhile)
+                    lost = stored.corrupt_keys
+                    alerts += orphans.resolve(source, self._names.alerts, lost, meanwhile)
         self._pipeline.set_mutes(controls.mutes())
         if self._rekeys and any(head and not head["rekeyed"] for head in heads):
             self._move_keys(source.partitions(self._names.state))
@@ -168,7 +171,7 @@ class Changelog:
                 alerts += self._pipeline.process(batch, backlog=True).alerts
                 meanwhile()
         self.shards[number] = stored.finish()
-        self._on_corrupt(stored.corrupt_keys)
+        self._on_corrupt(len(stored.corrupt_keys))
         return alerts
 
     def _move_keys(self, count: int) -> None:

@@ -56,7 +56,7 @@ class Stored:
     def __init__(self, partition: Partition, latest: dict[bytes, bytes]) -> None:
         self.shard = shard = Shard(partition)
         self.head: dict[str, Any] = {}
-        self.corrupt_keys = 0
+        self.corrupt_keys: list[str] = []
         self._whole = True
         self._skip: set[str] = set()
         shard.controls = NEVER  # without a head, earlier controls were not meant for these keys
@@ -84,7 +84,7 @@ class Stored:
             except Corrupt:
                 log.error("corrupt snapshot: this key starts afresh", key=key)
                 self._whole = False
-                self.corrupt_keys += 1
+                self.corrupt_keys.append(key)
                 self._enter(name, Entry(0, chunks))
                 self.disown(key)
                 continue

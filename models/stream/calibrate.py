@@ -58,7 +58,9 @@ def model(sample: Sample, weights: Floats, count: int, split: int, tuning: Tunin
     if kept.sum() >= 2 * MIN_ROWS and fit["active"][:split].any() and fit["active"][split:].any():
         pair, limits["pair_unit"] = _pair(healthy, sample.order.repeat(BLOCK)[kept], split)
         limits["split"] = split
-    return Model(limits, fit, weights, precision, _precision(healthy, floor), pair)
+    linear = _precision(healthy, floor)
+    fit["freedom"] = (1 / linear.diagonal() / tuning.free_share).clip(0, 1)
+    return Model(limits, fit, weights, precision, linear, pair)
 
 
 def _healthy(sample: Sample, errors: Floats, floor: Floats, tuning: Tuning) -> Mask:
@@ -72,7 +74,7 @@ def _healthy(sample: Sample, errors: Floats, floor: Floats, tuning: Tuning) -> M
     distance = np.sqrt((pulls * errors).sum(axis=0).clip(0) + 0.1 * len(errors))
     cut = tuning.far * quantiles(distance, 1 - tuning.trim)[0]
     blame = np.square(pulls) / precision.diagonal()[:, None]
-    return ~find_faults(distance / cut, blame, suspect, tuning)
+    return ~(sample.faults | find_faults(distance / cut, blame, suspect, tuning))
 
 
 def _settled(kept: Mask) -> Mask:

@@ -76,8 +76,9 @@ def follow(channel: Record, fit: Record, tuning: Record) -> None:
     crept = channel.creep - _within(channel.creep, fit.centre, tuning.creep_band * spread)
     crept *= not fit.flat
     channel.offset = _within(channel.smooth - fit.centre, crept / 2, abs(crept) / 2)
-    centre = fit.centre + channel.offset
-    channel.level = (channel.smooth - centre) / spread
+    channel.level = (channel.smooth - fit.centre - channel.offset) / spread
+    # Channels that follow each other leave the range together, and offsets would set them apart.
+    centre = fit.centre + fit.freedom * channel.offset
     channel.standard = _within((channel.value - centre) / fit.scale, 0.0, FARTHEST)
 
 

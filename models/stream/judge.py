@@ -52,8 +52,11 @@ def judge(series: Record, channels: Records, fit: Records, tuning: Record) -> in
     patience = tuning.patience + min(PATIENCE_SHARE * series.age, LONGEST_PATIENCE)
     held = away = False
     for j in range(len(channels)):
-        away |= _hold(channels[j], fit[j], patience, tuning)
-        held |= channels[j].held
+        channel, was_held = channels[j], channels[j].held
+        away |= _hold(channel, fit[j], patience, tuning)
+        held |= channel.held
+        if channel.held and not was_held and series.age > BRIEF:
+            channel.named = False  # whatever part it had in the first fault, this is news
     if series.rest >= 1 and series.since_update > UPDATE_GAP and _name(channels):
         series.since_update = 0
         events |= UPDATED

@@ -27,6 +27,7 @@ class Sample(NamedTuple):
     activity: Floats
     order: NDArray[np.int64]  # for each block
     suspect: NDArray[np.bool_]  # it was learned during warm-up, so it may hold a fault
+    faults: NDArray[np.bool_]  # for each record: suspect, and far out of range
     present: Floats  # for each channel, the share of records that have it
     coarseness: Floats  # and its smallest step, if it seldom takes one
     fit: Records
@@ -75,7 +76,7 @@ def sample(
     if (missing := missing & (fit["active"] & ~flat)[:, None]).any():
         _redraw(scaled, missing)
     filters = standard(smooth - centre[:, None]), standard(activity)
-    return Sample(scaled, *filters, order, suspect, present, still * step / scale, fit)
+    return Sample(scaled, *filters, order, suspect, faults, present, still * step / scale, fit)
 
 
 def quantiles(values: NDArray[Any], *shares: float) -> list[Any]:
@@ -115,7 +116,7 @@ def find_faults(
     far = distance > 1
     if not far.any():
         return far
-    near = (distance > 0.5) & ~far
+    near = (distance > tuning.tail_from) & ~far
     culprit = blame[:, far].argmax(axis=0)
     outside = np.bincount(culprit, minlength=len(blame))
     inside = np.bincount(blame[:, near].argmax(axis=0), minlength=len(blame))

@@ -111,4 +111,4 @@ def expected(bank: Bank, slot: int, standard: Floats, j: int) -> float:
     if not fit.active:
         return np.nan
     guess = 0.0 if fit.flat else likeliest(bank.precision[slot], standard, j)
-    return float(channel.origin + fit.centre + channel.offset + guess * fit.scale)
+    return float(channel.origin + fit.centre + fit.freedom * channel.offset + guess * fit.scale)

@@ -86,7 +86,8 @@ LIMITS = _record(f4=["threshold trust residual_unit pair_unit"], i4=["split"])
 FIT = _record(
     f4=[
         "centre scale step",  # less the origin; `step` is the smallest seen
-        "tail spike_limit strain_limit level_spread wander bias activity_centre activity_spread",
+        "tail spike_limit strain_limit level_spread wander freedom bias",
+        "activity_centre activity_spread",
     ],
     b1=["active flat"],
 )

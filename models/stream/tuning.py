@@ -25,8 +25,9 @@ class Tuning:
     longest_interval: int = 8192
 
     # Faults in the warm-up
-    outside: float = 1.7  # in half-widths of a channel's densest range
+    outside: float = 2.1  # in half-widths of a channel's densest range
     far: float = 3.5  # in multiples of the residual that the trimming cuts at
+    tail_from: float = 0.5  # of that cut: more rows between the two than past it make a tail
     tolerated: float = 0.025  # a rarer excursion hides little, so it counts as normal
 
     # The residual view
@@ -47,11 +48,12 @@ class Tuning:
     creep_band: float = 0.8  # in spreads of the level: creep is followed only outside it
     slow_rate: float = 0.002  # at which any channel's creep is followed
     creep_rate: float = 0.06  # added for one that wanders
+    free_share: float = 0.5  # of its variance that the others leave unexplained, to creep freely
     wander_from: float = 0.2  # shares of its variance that smoothing leaves; noise keeps 0.11
     wander_to: float = 0.5
 
     # The activity view
-    activity_smoothing: float = 0.07
+    activity_smoothing: float = 0.1
     activity_floor: float = 0.025
     activity_cap: float = 20
     calming: float = 0.3  # what a fall in activity counts for, as stopping is often normal
@@ -61,17 +63,17 @@ class Tuning:
     # Wider limits for what is slow or has long tails
     doubt: float = 3.0  # on the level's spread
     residual_doubt: float = 0.5  # on an error's variance
-    tail_power: float = 0.7
+    tail_power: float = 1.0
     tail_slack: float = 1.4  # a short normal sample can look this long-tailed by chance
 
     # The score
-    residual_weight: float = 1.0
-    level_weight: float = 0.15
-    activity_weight: float = 0.4
+    residual_weight: float = 1.3
+    level_weight: float = 0.08
+    activity_weight: float = 0.55
     pair_weight: float = 0.5
     soft: float = 1.2  # added to each squared view, so that a small one cannot veto the others
     spreads: float = 0.6  # the threshold is this many spreads of healthy scores past their median,
-    margin: float = 0.85  # and then this much, all as logarithms
+    margin: float = 0.9  # and then this much, all as logarithms
     linger: float = 0.85  # the weight of the recent past, for a lone channel
     linger_rate: float = 0.012
     linger_cap: float = 2.0
@@ -105,7 +107,7 @@ class Tuning:
     # Blame
     blame_rate: float = 0.6
     blame_standard: float = 4.0
-    blame_habit: float = 0.1
+    blame_habit: float = 0.3
     odd_feed: float = 1.8  # of MMOD's usual score: past it, a feed is abnormal by itself
 
     def record(self) -> NDArray[Any]:

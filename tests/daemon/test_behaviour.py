@@ -26,6 +26,15 @@ def test_a_healthy_machine_is_quiet_and_scored_from_its_300th_record(seed):
     assert np.isfinite(run.score[299:]).all()
 
 
+@pytest.mark.parametrize(("channels", "noise"), [(8, 0.03), (8, 0.3), (38, 0.3)])
+def test_tightly_coupled_channels_that_leave_their_range_together_are_quiet(seed, channels, noise):
+    random = np.random.default_rng(seed)
+    values = machine(seed, 10_000, 0.95)[:, :3] @ random.normal(size=(3, channels))
+    values += noise * random.normal(size=values.shape)
+    names = tuple(f"c{i:02}" for i in range(channels))
+    assert Timeline().process(batch_of(values, names=names)).alerts == []
+
+
 @pytest.mark.parametrize("start", [500, 3000])
 @pytest.mark.parametrize("channel", ["coupled", "white", "wandering"])
 def test_a_lasting_step_is_one_incident_until_the_channel_returns(seed, channel, start):
@@ -99,6 +108,13 @@ def test_faults_in_a_tenth_of_the_warm_up_do_not_hide_later_ones(seed, scattered
         values[start : start + 30, 2] += 6
     run = Timeline(values, warmup=warmup)
     assert [record_of(a) for a in run.opened] == pytest.approx([length + 100, 3500], abs=15)
+
+
+def test_a_dirty_warm_up_hides_nothing_in_independent_channels_either(seed):
+    values = np.random.default_rng(seed).normal(size=(1000, 5))
+    values[100:130, 0] += 6
+    values[800:830, 0] += 6
+    assert [record_of(a) for a in Timeline(values).opened] == pytest.approx([800], abs=10)
 
 
 @pytest.mark.parametrize(("period", "warmup"), [(120, None), (1000, 2500)])

@@ -31,7 +31,7 @@ def test_off_a_terminal_each_line_is_json(written):
     lines = written()
     log.debug("hidden")
     log.info("restored", keys=3)
-    logging.getLogger("kafka").warning("broker %d is down", 1)
+    logging.getLogger("library").warning("broker %d is down", 1)
     ours, theirs = map(json.loads, lines())
     assert ours.pop("timestamp").endswith("Z")
     assert ours == {"event": "restored", "keys": 3, "level": "info"}
@@ -44,7 +44,7 @@ def test_a_flood_is_cut_and_counted_and_hides_no_other_message(written):
     logging.root.handlers[0].filters = [logs.RateLimit(lambda: now)]
     for number in range(100):
         log.warning("record rejected", offset=number)
-        logging.getLogger("kafka").warning(f"request {number} failed")
+        logging.getLogger("library").warning(f"request {number} failed")
     log.warning("commit failed")
     assert len(lines()) == 2 * logs.LINES_A_PERIOD + 1
     now += logs.PERIOD
@@ -59,7 +59,7 @@ def test_text_from_input_stays_on_one_short_line(written, log_format):
     lines = written(log_format=log_format)
     text = "pump\x1b[2J\x9b\n" + "x" * 100_000
     log.warning("record rejected", key=text)
-    logging.getLogger("kafka").warning("no topic %s", text)
+    logging.getLogger("library").warning("no topic %s", text)
     both = lines()
     assert len(both) == 2
     assert all(line.isprintable() and len(line) < 2 * logs.LONGEST_TEXT for line in both)
@@ -69,7 +69,7 @@ def test_text_from_input_stays_on_one_short_line(written, log_format):
 def test_debugging_shows_no_secret(written, log_format):
     lines = written(log_format=log_format, log_level="debug")
     password = "hunter2"
-    logging.getLogger("kafka").debug("settings %s", password)
+    logging.getLogger("library").debug("settings %s", password)
     try:
         raise ValueError("refused")
     except ValueError:

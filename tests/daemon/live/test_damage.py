@@ -34,6 +34,19 @@ def test_a_corrupt_snapshot_costs_that_key_alone_and_says_so(start, cluster, top
     assert all(found[key] == expected[key] for key in story.fleet.keys[1:])
 
 
+def test_the_open_incident_of_a_corrupt_snapshot_is_resolved_once(start, cluster, topic):
+    story = Story(cluster.log, topic)
+    story.send(450)
+    start(story).settle().close()
+    at = next(at for at in story.stored() if at[1] == b"key/pump-0/0")
+    story.overwrite(at, b"rubbish")
+    for _ in range(2):
+        start(story).settle().close()
+    opened, *_, resolved = story.alerts()
+    assert [alert.reason for alert in story.alerts() if alert.reason] == ["lost"]
+    assert (opened.key, resolved.incident) == ("pump-0", opened.incident)
+
+
 def test_a_corrupt_head_falls_back_on_the_groups_offsets(start, cluster, topic):
     story = Story(cluster.log, topic)
     story.send(600)
