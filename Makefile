@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The folder of benchmark data: tables/, streams/ and paired/. See docs/benchmarks.md.
-DATA ?= data
+# The folder of public benchmark data, which docs/benchmarks.md describes.
+DATA ?=
 
 .PHONY: install demo test lint faults broker bench bench-speed bench-detection
 
@@ -46,7 +46,11 @@ bench-speed: install
 
 bench-detection: install
 	$(BIN)/python -m benchmarks.fleet
+ifeq ($(DATA),)
+	@echo "Skipped the benchmarks on real data. To run them: make bench-detection DATA=FOLDER"
+else
 	$(BIN)/python -m benchmarks.streams $(DATA)
 	$(BIN)/python -m benchmarks.l0ae_paper $(DATA)
 	$(BIN)/python -m benchmarks.mmod_paper $(DATA)
 	$(BIN)/python -m benchmarks.same_incidents $(DATA)
+endif

@@ -86,7 +86,7 @@ class Tuning:
     pair_limit: float = 3.5
     sudden: float = 4.0  # a jump from the running mean
     least_step: float = 3.3  # that lands this far out is a step; 6 deviations nearly always do
-    alone: float = 0.12  # the power that such a score is raised to, so that agreement ranks higher
+    alone: float = 0.05  # the power that such a score is raised to, so that agreement ranks higher
 
     # Incidents
     glaring: float = 6.0  # this size opens one at once, whatever the channel's habit
