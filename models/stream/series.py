@@ -170,6 +170,13 @@ class Series:
             observed = np.where(
                 channels["counter"] | np.isnan(observed), observed, channels["reading"]
             )
+        if kind == "anomaly":
+            # A shift in a noisy channel may show in its running mean and not in this one reading.
+            mean = channels["origin"] + channels["smooth"]
+            shifted = (np.abs(channels["level"]) > 2) & (
+                np.abs(observed - usual) < np.abs(mean - usual) / 2
+            )
+            observed = np.where(shifted, mean, observed)
         total = weight[chosen].sum() or 1
         return [
             Finding(self.names[j], float(observed[j]), float(usual[j]), float(weight[j] / total))

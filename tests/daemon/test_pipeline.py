@@ -229,3 +229,12 @@ def test_keys_may_each_have_their_own_channels_and_gain_more():
             names = tuple(key + name for name in "abcdef")
             run.process(batch_of(part, (width - 2) * 10, key, names))
     assert [(a.key, named(a)[0]) for a in run.opened] == [("x", "xb"), ("y", "yb"), ("z", "zb")]
+
+
+def test_a_shift_that_one_reading_hides_is_reported_by_its_mean():
+    values = np.random.default_rng(0).normal(20, 1, (2000, 3))
+    values[1500:, 0] += np.tile([4.0, 0.0], 250)
+    values[1501::2, 0] = 20
+    run = Timeline(values)
+    assert len(run.alerts) >= 2
+    assert all(a.channels[0].observed > a.channels[0].expected + 0.5 for a in run.alerts)
