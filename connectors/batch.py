@@ -83,6 +83,12 @@ class Batch:
         )
 
     @classmethod
+    def empty(cls) -> Self:
+        """A batch of no rows."""
+        none = np.zeros(0, np.int64)
+        return cls.of([], none, (), np.zeros((0, 0)), none)
+
+    @classmethod
     def join(cls, batches: Sequence["Batch"]) -> Self:
         """The batches' rows end to end, under merged name lists."""
         fields: dict[str, Any] = {}

@@ -91,8 +91,7 @@ class Pipeline:
 
     def finish(self) -> Outcome:
         """Score what the stages still hold, at the end of a file."""
-        nothing = np.zeros(0, np.int64)
-        batch = Batch.of([], nothing, (), np.zeros((0, 0)), nothing)
+        batch = Batch.empty()
         for stage in self.stages:
             batch = Batch.join([stage.process(batch), stage.finish()])
         return self._score(batch)._replace(refused=[])

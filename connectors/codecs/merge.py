@@ -17,9 +17,7 @@ def merge(chunks: Sequence[Chunk], rejects: Sequence[Reject], labelled: bool) ->
     rejects = sorted(first.values())
     chunks = [chunk for chunk in chunks if len(chunk.batch)]
     if not chunks:
-        none = np.zeros(0, np.int64)
-        empty = Batch.of([], none, (), np.zeros((0, 0)), none)
-        return Chunk(empty, np.zeros(0, bool) if labelled else None, rejects)
+        return Chunk(Batch.empty(), np.zeros(0, bool) if labelled else None, rejects)
     if len(chunks) == 1:
         return chunks[0]._replace(rejects=rejects)
     batch = Batch.join([chunk.batch for chunk in chunks])

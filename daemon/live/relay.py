@@ -27,8 +27,7 @@ PULSE_EVERY = 1.0
 
 POLL_MESSAGES = 32
 
-_NONE = np.zeros(0, np.int64)
-_EMPTY = Batch.of([], _NONE, (), np.zeros((0, 0)), _NONE)
+_EMPTY = Batch.empty()
 
 
 class Relay:
