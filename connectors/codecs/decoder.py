@@ -1,6 +1,6 @@
 """Messages in, rows out.
 
-JSON that shares its shape with many neighbours goes through a `Template`; everything else is read
+Text that shares its shape with many neighbours goes through a `Template`; everything else is read
 one message at a time. Both ways give the same rows, so a record's result depends only on itself
 and the settings, never on its batch or on what came before.
 """
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import Batch, Layout, Messages, Reject
 from oddwatch.connectors.codecs.cache import Cache
-from oddwatch.connectors.codecs.cells import Coded, Column, number, numbers
+from oddwatch.connectors.codecs.cells import Coded, Column, number
 from oddwatch.connectors.codecs.documents import Record
 from oddwatch.connectors.codecs.limits import (
     MAX_FIELDS,
@@ -28,13 +28,12 @@ from oddwatch.connectors.codecs.merge import merge
 from oddwatch.connectors.codecs.parser import Parser
 from oddwatch.connectors.codecs.roles import Roles
 from oddwatch.connectors.codecs.rows import Block, Chunk, RowMaker
-from oddwatch.connectors.codecs.template import Shredded, Template
+from oddwatch.connectors.codecs.shreds import Joined, Shreds
+from oddwatch.connectors.codecs.template import Template, template_like
 from oddwatch.connectors.input_settings import MESSAGE_KEY, InputSettings
 
-PROBES = 12  # messages that a template is tried on before it is given the rest
-MIN_FIT = 3  # of those; with fewer, the misfits cost more than the template saves
-MAX_MISSES = 3  # templates that may fail their probe in one batch
-MIN_BYTES = 1000  # less JSON than this is quicker to read without a template
+MAX_MISSES = 3  # new templates that may turn out useless in one batch
+MIN_BYTES = 2000  # less than this is quicker to read without a template
 
 
 class Decoder:
@@ -53,6 +52,7 @@ class Decoder:
         self._parser = Parser(settings)
         self._roles = Cache(self._cast, lambda shape: sum(100 + len(name) for name in shape[0]))
         self._keys = Cache(self._parser.key, lambda key: 2 * len(key or b""))
+        self._templates: list[Template] = []  # those that served the last batch
 
     def decode(self, messages: Messages) -> tuple[Batch, list[Reject]]:
         """A message gives any number of rows, and one reject if any part of it is unreadable.
@@ -83,62 +83,42 @@ class Decoder:
         return merge(chunks, rejects, self._settings.label is not None)
 
     def _read_alike(self, values: list[Any]) -> tuple[list[Block], list[int]]:
-        """Blocks of the JSON messages that share a shape, and the positions of all others."""
-        blocks: list[Block] = []
-        others: list[int] = []
-        todo = np.arange(len(values))
-        if not all(values) or max(map(len, values), default=0) > MAX_RECORD_BYTES:
-            usable = np.array([0 < len(value or b"") <= MAX_RECORD_BYTES for value in values])
-            todo, others = todo[usable], todo[~usable].tolist()
-        misses = 0
-        while len(todo) and misses < MAX_MISSES:
-            whole = len(todo) == len(values)
-            messages = values if whole else list(map(values.__getitem__, todo.tolist()))
-            sample = messages[misses * len(messages) // MAX_MISSES]
-            if len(messages) * len(sample) < MIN_BYTES:
-                break
-            template = Template.like(sample, self._parser.path)
-            spread = np.linspace(0, len(messages) - 1, min(PROBES, len(messages))).astype(int)
-            if template is None or len(template.decode(messages[i] for i in spread)[0]) < MIN_FIT:
-                misses += 1
+        """Blocks of the messages that share a shape, and the positions of all others."""
+        joined = Joined.of(values)
+        unread = np.ones(len(values), bool)
+        todo = np.flatnonzero((joined.sizes > 0) & (joined.sizes <= MAX_RECORD_BYTES))
+        known, self._templates = self._templates, []
+        blocks, misses = [], 0
+        while misses < MAX_MISSES and joined.sizes[todo].sum() >= MIN_BYTES:
+            sample, new = values[todo[misses * len(todo) // MAX_MISSES]], not known
+            template = template_like(sample, self._parser.path) if new else known.pop(0)
+            shreds = template and Shreds(template, joined, todo)
+            if not shreds or joined.sizes[shreds.fitted].sum() < MIN_BYTES:
+                misses += new
                 continue
-            decoded, misfits = template.decode(messages)
-            fitted, todo = np.delete(todo, misfits), todo[misfits]
-            shredded = template.shred(decoded)
-            block = self._columns(shredded, fitted)
-            if block is not None:
+            self._templates.append(shreds.template)
+            todo = todo[~shreds.fitted[todo]]
+            if block := self._block(shreds):
                 blocks.append(block)
-            others += fitted[shredded.irregular].tolist()
-        return blocks, sorted(others + todo.tolist())
+                unread[block.position] = False
+        return blocks, np.flatnonzero(unread).tolist()
 
-    def _columns(self, shredded: Shredded, position: NDArray[np.intp]) -> Block | None:
-        """A block of the regular messages. Marks as irregular those with text out of place."""
-        fields, labels, message, irregular = shredded
-        roles = self._roles[tuple(fields), labels]
+    def _block(self, shreds: Shreds) -> Block | None:
+        """A block of the messages that have no text out of place."""
+        roles = self._roles[tuple(shreds.template.fields), shreds.template.labels]
         if isinstance(roles, Refused):
-            irregular[:] = True
             return None
-        channels = {}
-        for name in roles.channels:
-            values, is_text = numbers(fields[name])
-            mostly_text = is_text is not None and bool(is_text.mean() > 0.5)
-            if is_text is not None:
-                irregular[message[is_text != mostly_text]] = True
-            if not mostly_text:
-                channels[name] = values
-        if not channels and self._settings.tag is None:
-            irregular[:] = True
-        if irregular.all():
+        layout, values = shreds.channels(roles.channels)
+        rows = shreds.regular()
+        position = shreds.message[rows]
+        if not len(position) or not (layout or self._settings.tag):
             return None
-        cells: dict[str, Column] = {role: fields[name] for role, name in roles.named.items()}
-        matrix = np.stack(list(channels.values()), 1) if channels else np.zeros((len(message), 0))
-        if irregular.any():
-            rows = np.flatnonzero(~irregular[message])
-            kept = rows.tolist()
-            cells = {role: list(map(column.__getitem__, kept)) for role, column in cells.items()}
-            matrix, message = matrix[rows], message[rows]
-        layout = np.zeros(len(message), np.int32)
-        return Block(position[message], cells, [tuple(channels)], layout, matrix, {})
+        measured = {"value"} if self._settings.state is None else set()
+        measured |= {"time"} if self._settings.time_format is None else set()
+        cells = {
+            role: shreds.column(name, rows, role in measured) for role, name in roles.named.items()
+        }
+        return Block(position, cells, [layout], np.zeros(len(position), np.int32), values[rows], {})
 
     def _read_each(
         self, values: list[bytes | None], positions: list[int], rejects: list[Reject]
@@ -152,7 +132,7 @@ class Decoder:
                     rejects.append(Reject(position, row.reason, row.detail))
                 else:
                     rows.append(row)
-        return [_block(rows)] if rows else []
+        return [_stacked(rows)] if rows else []
 
     def _row(self, position: int, record: Record) -> "_Row | Refused":
         fields = record.fields
@@ -181,7 +161,7 @@ _Row = tuple[int, dict[str, Any], Layout, list[Any]]
 """A record's position, its cells by role, its layout and its values."""
 
 
-def _block(rows: list[_Row]) -> Block:
+def _stacked(rows: list[_Row]) -> Block:
     positions, cells, layouts, values = zip(*rows, strict=True)
     layout = Coded.of(layouts)
     widths = np.array(list(map(len, layout.distinct)))[layout.code]

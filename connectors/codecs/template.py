@@ -1,206 +1,152 @@
-"""The fast way through JSON: a msgspec type made for one shape of message.
+"""The fast way through JSON and line protocol: a stencil made from one message, for its like.
 
-A template accepts only messages of exactly its shape, and turns them into columns with no Python
-code run per message. What the columns mean is left to the code that reads any other message.
+The structure of that message is read by the code that reads any other, with a `Leaf` in place of
+each value. So a template knows where the fields are, and nothing of what they mean.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache, reduce
-from operator import iconcat
-from types import GenericAlias
-from typing import Annotated, Any, NamedTuple
+import re
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
-from msgspec.structs import astuple
-from numpy.typing import NDArray
 
-from oddwatch.connectors.codecs.cells import Coded
+from oddwatch.connectors.codecs import influx
 from oddwatch.connectors.codecs.documents import (
     CONNECT_DECIMAL,
+    Record,
     is_connect,
     is_telegraf,
     parse_json,
     records,
 )
-from oddwatch.connectors.codecs.limits import MAX_DEPTH, MAX_FIELDS, MAX_RECORDS, Refused
+from oddwatch.connectors.codecs.limits import Refused
+from oddwatch.connectors.codecs.stencil import (
+    JSON_VALUE,
+    LINE_FIELD,
+    LINE_TAG,
+    LINE_TIME,
+    Stencil,
+)
 
-MAX_SHAPE_CHARACTERS = 200_000  # so that the cache of templates stays small
-
-Shape = tuple[Any, ...]
-"""("leaf",), ("fixed", JSON), ("object", names, shapes), ("tuple", shapes) or ("list", shape)."""
-
-
-class Shredded(NamedTuple):
-    """The records of many messages, as columns."""
-
-    fields: dict[str, list[Any]]
-    labels: str | None
-    message: NDArray[np.intp]  # of each record, among those that were shredded
-    irregular: NDArray[np.bool_]  # by message: it has the shape, but these columns misstate it
+JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"(\s*+:)?|[^\s,:\[\]{}"\ufeff]++')
+"""A value, or a name with its colon."""
 
 
 class Leaf(NamedTuple):
-    """Stands for a column in a document."""
+    """Stands for a hole in a document."""
 
-    number: int
-
-
-@dataclass
-class _Columns:
-    """What is gathered on the way down a shape."""
-
-    irregular: NDArray[np.bool_]
-    cells: list[tuple[list[Any], bool]] = field(default_factory=list)  # and whether in the list
-    message: NDArray[np.intp] | None = None  # of each item of the list, if there is one
+    hole: int
 
 
-class Template:
-    """Decodes and shreds messages of one shape."""
-
-    def __init__(self, shape: Shape, path: str | None) -> None:
-        """Raises ValueError or Refused for a shape that cannot be read as columns."""
-        self._shape = shape
-        self._decode = msgspec.json.Decoder(_type(shape)).decode
-        # With two items in the list, two records show that it is split rather than flattened.
-        met = Counter[str]()
-        found = list(records(_skeleton(shape, met), path))
-        if met["list"] > 1 or len(found) != 1 + met["list"] or found[0] != found[-1]:
-            raise ValueError("its records do not line up as columns")
-        self._fields, self._labels = found[0]
-        if sum(isinstance(leaf, Leaf) for leaf in self._fields.values()) < met["leaf"]:
-            raise ValueError("two fields have one path")
-
-    @staticmethod
-    def like(message: bytes, path: str | None) -> "Template | None":
-        """The template for messages shaped like this one, if there can be one."""
-        try:
-            return _compile(_shape(parse_json(message), 0), path)
-        except (Refused, ValueError):
-            return None
-
-    def decode(self, messages: Iterable[bytes]) -> tuple[list[Any], list[int]]:
-        """The messages that fit, decoded, and the positions of those that do not."""
-        decoded: list[Any] = []
-        misfits: list[int] = []
-        remaining = map(self._decode, messages)
-        while True:
-            try:
-                decoded.extend(remaining)  # keeps what it had appended when one fails
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                misfits.append(len(decoded) + len(misfits))
-            else:
-                return decoded, misfits
-
-    def shred(self, decoded: list[Any]) -> Shredded:
-        columns = _Columns(np.zeros(len(decoded), bool))
-        _gather(self._shape, decoded, columns, False)
-        message = np.arange(len(decoded)) if columns.message is None else columns.message
-        owners = None if columns.message is None else message.tolist()
-
-        def column(leaf: Any) -> list[Any]:
-            if not isinstance(leaf, Leaf):
-                return [leaf] * len(message)
-            cells, in_list = columns.cells[leaf.number]
-            return cells if in_list or owners is None else list(map(cells.__getitem__, owners))
-
-        fields = {name: column(leaf) for name, leaf in self._fields.items()}
-        return Shredded(fields, self._labels, message, columns.irregular)
+class Template(NamedTuple):
+    stencil: Stencil
+    fields: dict[str, Any]  # each a `Leaf`, or a value that is part of the fixed text
+    labels: str | None
 
 
-@lru_cache(maxsize=128)
-def _compile(shape: Shape, path: str | None) -> Template:
-    return Template(shape, path)
+class _Hole(NamedTuple):
+    start: int
+    end: int
+    takes: int
 
 
-def _shape(node: Any, depth: int) -> Shape:
-    if not isinstance(node, dict | list):
-        return ("leaf",)
-    if depth > MAX_DEPTH:
-        raise ValueError("too deep")
-    if isinstance(node, list) and node and isinstance(node[0], dict):
-        shape: Shape = ("list", _shape(node[0], depth + 1))
-    elif len(node) > MAX_FIELDS:
-        raise ValueError("too wide")
-    elif isinstance(node, list):
-        shape = ("tuple", tuple(_shape(item, depth + 1) for item in node))
-    else:
+def template_like(message: bytes, path: str | None) -> Template | None:
+    """The template for messages shaped like this one, if there can be one."""
+    try:
+        return _template(message, path)
+    except (Refused, ValueError):
+        return None
+
+
+def _template(message: bytes, path: str | None) -> Template:
+    if CONNECT_DECIMAL in repr(_documents(message)):
+        raise ValueError("its schema changes its values")
+    text = message.decode()
+    values = list(_line_values(text) if influx.is_line(message) else _json_values(text))
+    free: list[int] = []
+    _leaves(_numbered(_around(values, text)), free)
+    holes = [values[number] for number in sorted(free)]
+    pieces = _around(holes, text)
+
+    def read(pieces: list[str]) -> list[Record]:
+        return [each for item in _leaves(_numbered(pieces), []) for each in records(item, path)]
+
+    found = read(pieces)
+    if not found or not holes:
+        raise ValueError("it has nothing to read")
+    first, size, joint = 0, 0, ""
+    if len(found) > 1:
+        own = set(found[0].fields.values()) - set(found[1].fields.values())
+        first, size = min(leaf.hole for leaf in own if isinstance(leaf, Leaf)), len(own)
+        head, item = pieces[: first + size], pieces[first + size : first + 2 * size]
+        tail = pieces[first + len(found) * size :]
+        if not tail or pieces != head + item * (len(found) - 1) + tail:
+            raise ValueError("its items differ")
+        del holes[first + size : first + len(found) * size]
+        pieces, joint, found = head + tail, item[0], read(head + tail)
+        thrice = read(head + 2 * item + tail)
+        if len(found) > 1 or [list(each.fields) for each in thrice] != 3 * [[*found[0].fields]]:
+            raise ValueError("its items do not line up as columns")
+    encoded = [piece.encode() for piece in (*pieces, joint)]
+    stencil = Stencil(
+        np.frombuffer(b"".join(encoded), np.uint8),
+        np.array([0, *accumulate(map(len, encoded))]),
+        np.array([hole.takes for hole in holes], np.uint8),
+        first,
+        first + size - 1,
+    )
+    return Template(stencil, *found[0])
+
+
+def read_hole(takes: int, token: bytes) -> Any:
+    """What the format's own parser makes of the token. Raises Refused if that is not one value."""
+    if takes == JSON_VALUE:
+        return parse_json(b"[%s]" % token)[0]
+    line = {LINE_TAG: b"m,x=%s f=0", LINE_FIELD: b"m x=%s", LINE_TIME: b"m f=0 %s"}[takes]
+    (point,) = _documents(line % token)
+    return (point["fields"] | point["tags"]).get("x", point.get("timestamp"))
+
+
+def _documents(message: bytes) -> list[Any]:
+    documents = list(influx.points(message)) if influx.is_line(message) else [parse_json(message)]
+    for document in documents:
+        if isinstance(document, Refused):
+            raise document
+    return documents
+
+
+def _json_values(text: str) -> Iterator[_Hole]:
+    return (_Hole(*token.span(), JSON_VALUE) for token in JSON_TOKEN.finditer(text) if not token[1])
+
+
+def _line_values(text: str) -> Iterator[_Hole]:
+    for line in influx.LINE.finditer(text):
+        for pattern, group, takes in (influx.TAG, 2, LINE_TAG), (influx.FIELD, 3, LINE_FIELD):
+            for pair in pattern.finditer(text, *line.span(group)):
+                yield _Hole(*pair.span(2), takes)
+        if line[4]:
+            yield _Hole(*line.span(4), LINE_TIME)
+
+
+def _around(holes: list[_Hole], text: str) -> list[str]:
+    starts, ends = [0, *(hole.end for hole in holes)], [*(hole.start for hole in holes), len(text)]
+    return [text[start:end] for start, end in zip(starts, ends, strict=True)]
+
+
+def _numbered(pieces: list[str]) -> list[Any]:
+    """The documents of a message that has each hole's number in it."""
+    numbered = (f"{piece}{number}" for number, piece in enumerate(pieces[:-1]))
+    return _documents("".join([*numbered, pieces[-1]]).encode())
+
+
+def _leaves(node: Any, free: list[int]) -> Any:
+    """The same with a `Leaf` for each number, which is also noted as free to vary."""
+    if isinstance(node, list):
+        return [_leaves(child, free) for child in node]
+    if isinstance(node, dict):
         # These values decide what the other fields are called or mean.
         fixed = "schema" if is_connect(node) else "name" if is_telegraf(node) else None
-        children = (
-            ("fixed", msgspec.json.encode(child)) if name == fixed else _shape(child, depth + 1)
-            for name, child in node.items()
-        )
-        shape = ("object", tuple(node), tuple(children))
-    if depth == 0 and (
-        len(spelled := repr(shape)) > MAX_SHAPE_CHARACTERS or CONNECT_DECIMAL in spelled
-    ):
-        raise ValueError("too large, or with values that the schema changes")
-    return shape
-
-
-def _type(shape: Shape) -> Any:
-    match shape:
-        case ("object", names, children):
-            fields = [(f"f{index}", _type(child)) for index, child in enumerate(children)]
-            rename = {f"f{index}": name for index, name in enumerate(names)}
-            return msgspec.defstruct(
-                "Message", fields, rename=rename, forbid_unknown_fields=True, gc=False
-            )
-        case ("tuple", children):
-            return GenericAlias(tuple, tuple(map(_type, children)))
-        case ("list", item):
-            length = msgspec.Meta(min_length=1, max_length=MAX_RECORDS)
-            return Annotated[GenericAlias(list, _type(item)), length]
-        case ("fixed", _):
-            return msgspec.Raw
-    return int | float | str | bool | None
-
-
-def _skeleton(shape: Shape, met: Counter[str]) -> Any:
-    """A document of this shape, its leaves numbered in the order that `_gather` meets them."""
-    met[shape[0]] += 1
-    match shape:
-        case ("object", names, children):
-            return {name: _skeleton(c, met) for name, c in zip(names, children, strict=True)}
-        case ("tuple", children):
-            return [_skeleton(child, met) for child in children]
-        case ("list", item):
-            return [_skeleton(item, met)] * 2
-        case ("fixed", spelled):
-            return parse_json(spelled)
-    return Leaf(met["leaf"] - 1)
-
-
-def _gather(shape: Shape, nodes: list[Any], columns: _Columns, in_list: bool) -> None:
-    match shape:
-        case ("object", _, children) | ("tuple", children):
-            cells = _join(map(astuple, nodes) if shape[0] == "object" else nodes)
-            for index, child in enumerate(children):
-                _gather(child, cells[index :: len(children)], columns, in_list)
-        case ("list", item):
-            columns.message = np.repeat(np.arange(len(nodes)), list(map(len, nodes)))
-            _gather(item, _join(nodes), columns, True)
-        case ("fixed", spelled):
-            same = nodes.count(nodes[0]) == len(nodes)
-            raw = (
-                Coded.constant(bytes(nodes[0]), len(nodes)) if same else Coded.of(map(bytes, nodes))
-            )
-            differs = np.flatnonzero(raw.test(lambda other: not _spells(other, spelled)))
-            message = columns.message if in_list else None
-            columns.irregular[differs if message is None else message[differs]] = True
-        case _:
-            columns.cells.append((nodes, in_list))
-
-
-def _join(rows: Iterable[Sequence[Any]]) -> list[Any]:
-    return reduce(iconcat, rows, [])  # several times faster than itertools.chain
-
-
-def _spells(raw: bytes, spelled: bytes) -> bool:
-    try:
-        return msgspec.json.encode(parse_json(raw)) == spelled
-    except Refused:
-        return False
+        return {name: c if name == fixed else _leaves(c, free) for name, c in node.items()}
+    free.append(int(node))
+    return Leaf(free[-1])

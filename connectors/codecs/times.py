@@ -64,7 +64,9 @@ class TimeReader:
             return str(error)
         except (ValueError, OverflowError):
             pass
-        return f"{quote(cell)} is not a time; see --time, --time-format and --time-unit"
+        # Spelled alike whether it came as a number or as text.
+        spelled = text(cell) if (value := number(cell)) is None or value != value else f"{value:.15g}"
+        return f"{quote(spelled)} is not a time; see --time, --time-format and --time-unit"
 
     def _read_uniform(self, column: Column) -> NDArray[np.int64] | None:
         """A whole column of numbers, of ISO text or of Arrow timestamps."""

@@ -10,7 +10,7 @@ from benchmarks.shapes import SHAPES, Row, avro_schema, framed, mock_registry
 from oddwatch.connectors.batch import SECOND, Messages
 from oddwatch.connectors.codecs import cache
 from oddwatch.connectors.codecs.avro import RegistryUnavailable
-from oddwatch.connectors.codecs.decoder import Decoder
+from oddwatch.connectors.codecs.decoder import MIN_BYTES, Decoder
 from oddwatch.connectors.codecs.limits import MAX_DEPTH, MAX_FIELDS, MAX_NAME, MAX_RECORD_BYTES
 from oddwatch.connectors.codecs.parser import Parser
 from oddwatch.connectors.input_settings import InputSettings
@@ -51,9 +51,10 @@ def decode(value, message_key=b"p", **settings):
     batch, rejects = decoder.decode(messages([value], [message_key]))
     found = [row[1:] for row in rows(batch)]
     if len(str(value)) < 100_000:
-        crowd, crowd_rejects = decoder.decode(messages([value] * 60, [message_key] * 60))
-        assert [row[1:] for row in rows(crowd)] == found * 60
-        assert [reject[1:] for reject in crowd_rejects] == [reject[1:] for reject in rejects] * 60
+        many = 3 + 2 * MIN_BYTES // len(str(value))
+        crowd, crowd_rejects = decoder.decode(messages([value] * many, [message_key] * many))
+        assert [row[1:] for row in rows(crowd)] == found * many
+        assert [reject[1:] for reject in crowd_rejects] == [reject[1:] for reject in rejects] * many
     return found, rejects
 
 
@@ -311,8 +312,8 @@ def sample(rng):
     ]
 
 
-@pytest.mark.parametrize("name", [name for name in SHAPES if name not in ("Influx", "Avro")])
-def test_regular_json_is_never_read_one_message_at_a_time(name, monkeypatch):
+@pytest.mark.parametrize("name", [name for name in SHAPES if name != "Avro"])
+def test_regular_text_is_never_read_one_message_at_a_time(name, monkeypatch):
     keys, payloads = zip(*SHAPES[name].write(sample(random.Random(0))), strict=True)
     monkeypatch.delattr(Parser, "records")
     batch, _ = Decoder(InputSettings(**SHAPES[name].settings)).decode(
