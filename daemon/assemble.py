@@ -7,6 +7,7 @@ from operator import getitem
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import Batch, Layout
@@ -85,12 +86,14 @@ class Assemble:
 
         owners, owner = np.unique(batch.key[row] * 2 + batch.feed[row], return_inverse=True)
         distinct = [self._machine(batch.keys[code // 2], code % 2) for code in owners.tolist()]
-        machines = _objects(distinct)[owner]
         readings = np.empty(len(row), READING)
         readings["machine"] = np.array([machine.slot for machine in distinct], int)[owner]
-        readings["series"] = np.fromiter(
-            map(getitem, machines, tags[starts[batch.layout[row]] + column]), np.int64
-        )
+        # In order of arrival, which decides the tags that a machine at its limit takes.
+        pairs = pa.array(owner * len(tags) + starts[batch.layout[row]] + column).dictionary_encode()
+        whose, tag = np.divmod(pairs.dictionary.to_numpy(), len(tags))
+        machines = _objects(distinct)
+        series = np.fromiter(map(getitem, machines[whose], tags[tag]), np.int64)
+        readings["series"] = series[pairs.indices.to_numpy()]
         for machine in distinct:
             machine.link()
         for name in ("time", "partition", "offset"):
@@ -98,7 +101,9 @@ class Assemble:
         is_state = column == 0
         readings["value"][~is_state] = batch.values[row[~is_state], column[~is_state] - 1]
         states = _objects(batch.states)[batch.state[row[is_state]]]
-        readings["value"][is_state] = list(map(_Machine.state_number, machines[is_state], states))
+        readings["value"][is_state] = list(
+            map(_Machine.state_number, machines[owner[is_state]], states)
+        )
 
         admitted = (readings["series"] != END) & ~np.isnan(readings["value"])
         self.refused += len(readings) - int(admitted.sum())
@@ -171,27 +176,30 @@ class Assemble:
         return machine
 
     def _batch(self, rows: Rows) -> Batch:
-        machines = list(map(self._by_slot.__getitem__, rows.machine.tolist()))
+        # Names are looked up once for all the rows that share them.
+        kind = (rows.machine * (MAX_FIELDS + 1) + rows.width) * (MAX_STATES + 1) + rows.state
+        _, firsts, kind = np.unique(kind, return_index=True, return_inverse=True)
+        machines = list(map(self._by_slot.__getitem__, rows.machine[firsts].tolist()))
         key = Coded.of(machine.key for machine in machines)
-        layout = Coded.of(map(_Machine.layout, machines, rows.width.tolist()))
+        layout = Coded.of(map(_Machine.layout, machines, rows.width[firsts].tolist()))
         state = Coded.of(
             "" if number < 0 else machine.states[number]
-            for machine, number in zip(machines, rows.state.tolist(), strict=True)
+            for machine, number in zip(machines, rows.state[firsts].tolist(), strict=True)
         )
-        values = np.full((len(machines), rows.width.max(initial=0)), np.nan)
+        values = np.full((len(kind), rows.width.max(initial=0)), np.nan)
         values[np.arange(values.shape[1]) < rows.width[:, None]] = rows.values
         batch = Batch(
             keys=key.distinct,
-            key=key.code,
+            key=key.code[kind],
             layouts=layout.distinct,
-            layout=layout.code,
+            layout=layout.code[kind],
             values=values,
             time=rows.time,
             partition=rows.partition.astype(np.int32),
             offset=rows.offset,
-            feed=np.array([machine.feed for machine in machines], np.int8),
+            feed=np.array([machine.feed for machine in machines], np.int8)[kind],
             states=state.distinct or [""],
-            state=state.code,
+            state=state.code[kind],
         )
         return batch.take(rows.width > 0)  # a state alone is no row
 

@@ -80,10 +80,15 @@ class Coded(NamedTuple):
 
     def map(self, function: Callable[[Any], Any]) -> "Coded":
         mapped = Coded.of(map(function, self.distinct))
-        return Coded(mapped.distinct, mapped.code[self.code])
+        same = len(mapped.distinct) == len(self.distinct)
+        return Coded(mapped.distinct, self.code if same else mapped.code.take(self.code))
+
+    def convert(self, function: Callable[[Any], Any]) -> "Coded":
+        """As `map`, but quicker, for leaving cells that come out equal apart."""
+        return Coded(list(map(function, self.distinct)), self.code)
 
     def test(self, predicate: Callable[[Any], bool]) -> NDArray[np.bool_]:
-        return np.fromiter(map(predicate, self.distinct), bool)[self.code]
+        return np.fromiter(map(predicate, self.distinct), bool).take(self.code)
 
     def zip(self, other: "Coded", combine: Callable[[Any, Any], Any]) -> "Coded":
         width = len(other.distinct)

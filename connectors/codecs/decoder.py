@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import Batch, Layout, Messages, Reject
@@ -73,7 +74,7 @@ class Decoder:
         blocks += self._read_each(values, others, rejects)
         key = None
         if keys is not None and self._reads_keys and blocks:
-            key = Coded.of(map(self._keys.__getitem__, keys))
+            key = Coded.of(pa.array(keys, pa.large_binary())).convert(self._keys.__getitem__)
         chunks = [
             self._maker.make(
                 block, key and Coded(key.distinct, key.code[block.position]), clock[block.position]

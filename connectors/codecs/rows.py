@@ -74,7 +74,9 @@ class RowMaker:
         parts = [names(f"key{part}") for part in range(len(self._settings.key))]
         state = names("state")
         if self._settings.tag is not None:
-            split = sieve.sift(cells("tag").map(self._tags.__getitem__), _Tag("", (), False, False))
+            split = sieve.sift(
+                cells("tag").convert(self._tags.__getitem__), _Tag("", (), False, False)
+            )
             block, state = self._readings(block, split, state, cells, sieve)
             if self._settings.tag_pattern:
                 parts.append(split.map(attrgetter("machine")))
@@ -103,7 +105,7 @@ class RowMaker:
         elif message_key is None or self._settings.one_sensor:
             return Coded.constant(ONE_SENSOR, len(sieve.kept))
         else:
-            parts = [sieve.sift(message_key)]
+            parts = [sieve.sift(message_key).map(str)]
             missing = "no message key: name the field that holds it with --key, or use --one-sensor"
         key = parts[0]
         for part in parts[1:]:
@@ -135,7 +137,7 @@ class RowMaker:
         sieve.kept &= tag.test(attrgetter("wanted"))
         for role in ("quality", "status"):
             if role in block.cells:
-                sieve.sift(cells(role).map(partial(self._judge, role)))
+                sieve.sift(cells(role).convert(partial(self._judge, role)))
         missing = Refused("no_channels", "the reading has no value (see --value)")
         sieve.refuse(block.lacks("value"), lambda _: missing)
         if "value" not in block.cells:

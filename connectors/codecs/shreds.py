@@ -34,10 +34,11 @@ class Joined(NamedTuple):
 
     @classmethod
     def of(cls, messages: list[Any]) -> Self:
-        if not all(messages):
-            messages = [message or b"" for message in messages]
+        try:
+            data = np.frombuffer(b"\0".join([*messages, b""]), np.uint8)
+        except TypeError:  # a tombstone
+            return cls.of([message or b"" for message in messages])
         sizes = np.fromiter(map(len, messages), np.int64, len(messages))
-        data = np.frombuffer(b"\0".join([*messages, b""]), np.uint8)
         return cls(data, np.concatenate([[0], np.cumsum(sizes + 1)]), sizes)
 
 
@@ -66,8 +67,7 @@ class Shreds:
         self._irregular = np.zeros_like(self.fitted)
 
         if len(long := np.flatnonzero(self._value == LONG)):
-            spelled = self._text(self._span.reshape(-1, 2).take(long, 0))
-            self._value.put(long, spelled.cast(pa.float64()).to_numpy())
+            self._value.put(long, self._text(long).cast(pa.float64()).to_numpy())
         self._odd = {h: self._read_odd(h) for h, seen in enumerate(self._seen) if seen & ODD}
 
     def regular(self) -> Rows:
@@ -105,10 +105,10 @@ class Shreds:
         if self._only(hole, NUMBER | NUMERAL * measured):
             return pa.array(self._value[rows, hole])
         if not self._seen[hole] & (NUMBER | ODD):
-            return self._text(self._span[rows, hole])
+            return self._text(self._cells(hole)[rows])
         cells, kind = self._value[:, hole].astype(object), self._kind[:, hole]
         texts = (kind != NUMBER) & (kind != ODD)
-        cells[texts] = self._text(self._span[texts, hole]).to_numpy(zero_copy_only=False)
+        cells[texts] = self._text(self._cells(hole)[texts]).to_numpy(zero_copy_only=False)
         cells[kind == ODD] = self._odd.get(hole)
         return list(cells[rows].tolist())
 
@@ -117,7 +117,7 @@ class Shreds:
 
     def _read_odd(self, hole: int) -> NDArray[np.object_]:
         rows = np.flatnonzero(self._kind[:, hole] == ODD)
-        tokens = Coded.of(self._text(self._span[rows, hole]).view(pa.large_binary()))
+        tokens = Coded.of(self._text(self._cells(hole)[rows]).view(pa.large_binary()))
         cells = np.empty(len(tokens.distinct), object)
         refused = np.zeros(len(cells), bool)
         for place, token in enumerate(tokens.distinct):
@@ -128,9 +128,12 @@ class Shreds:
         self._irregular[self.message[rows[refused[tokens.code]]]] = True
         return cells[tokens.code]
 
-    def _text(self, spans: Indices) -> pa.Array:
-        ends = np.zeros(len(spans) + 1, np.int64)
-        np.cumsum(spans[:, 1] - spans[:, 0], out=ends[1:])
-        text = np.empty(ends[-1], np.uint8)
-        gather(self._data, np.ascontiguousarray(spans), text)
-        return pa.LargeStringArray.from_buffers(len(spans), pa.py_buffer(ends), pa.py_buffer(text))
+    def _text(self, cells: Indices) -> pa.Array:
+        """Cells are numbered row after row."""
+        spans, ends = self._span.reshape(-1, 2), np.zeros(len(cells) + 1, np.int64)
+        text = np.empty((spans[:, 1][cells] - spans[:, 0][cells]).sum(), np.uint8)
+        gather(self._data, spans, cells, text, ends)
+        return pa.LargeStringArray.from_buffers(len(cells), pa.py_buffer(ends), pa.py_buffer(text))
+
+    def _cells(self, hole: int) -> Indices:
+        return np.arange(hole, self._kind.size, self._kind.shape[1])

@@ -7,7 +7,7 @@ and plain text. Anything else is marked `ODD`, for the format's own parser to ju
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+from numba import njit, types
 from numpy.typing import NDArray
 
 from oddwatch.connectors.codecs.limits import MAX_RECORDS
@@ -37,6 +37,8 @@ _ENDS = np.zeros((3, 256), np.bool_)
 _ENDS[:, :_SPACE] = True
 for _token, _ends in (_BARE, b' ,]}"'), (_QUOTED, b'"'), (_NAME, b" ,="):
     _ENDS[_token, list(_ends)] = True
+
+_memcmp = types.ExternalFunction("memcmp", types.intc(types.intp, types.intp, types.intp))
 
 # Reference counting would cost more than the work, and these functions allocate nothing.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
@@ -98,13 +100,15 @@ def cut(stencil: Stencil, data: Bytes, bounds: Indices, todo: Indices, cells: Ce
 
 
 @_entry
-def gather(data: Bytes, spans: Indices, out: Bytes) -> None:
-    """Copy the spans end to end."""
+def gather(data: Bytes, spans: Indices, cells: Indices, text: Bytes, ends: Indices) -> None:
+    """Copy the spans of these cells end to end, as Arrow lays out a column of text."""
     at = np.uint64(0)
-    for i in range(len(spans)):
-        for source in range(np.uint64(spans[i, 0]), np.uint64(spans[i, 1])):
-            out[at] = data[source]
-            at += np.uint64(1)
+    for i, cell in enumerate(cells):
+        source, stop = np.uint64(spans[cell, 0]), np.uint64(spans[cell, 1])
+        while source < stop:
+            text[at] = data[source]
+            at, source = at + np.uint64(1), source + np.uint64(1)
+        ends[i + 1] = at
 
 
 @_inner
@@ -121,13 +125,11 @@ def _share(cells: Cells, start: int, stop: int, source: int, first: int, after: 
 @_inner
 def _past_piece(stencil: Stencil, piece: int, data: Bytes, at: int, end: int) -> int:
     """Where the piece ends, or -1 if the message does not have it here."""
-    text = stencil.text[stencil.bounds[piece] : stencil.bounds[piece + 1]]
-    if at + len(text) > end:
+    start, stop = stencil.bounds[piece], stencil.bounds[piece + 1]
+    if at + stop - start > end:
         return -1
-    here, differences = data[at:], np.uint8(0)
-    for i in range(len(text)):
-        differences = np.uint8(differences | here[i] ^ text[i])
-    return -1 if differences else at + len(text)
+    ours, theirs = stencil.text.ctypes.data + start, data.ctypes.data + at
+    return -1 if _memcmp(ours, theirs, stop - start) else at + stop - start
 
 
 @_inner

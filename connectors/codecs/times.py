@@ -65,7 +65,9 @@ class TimeReader:
         except (ValueError, OverflowError):
             pass
         # Spelled alike whether it came as a number or as text.
-        spelled = text(cell) if (value := number(cell)) is None or value != value else f"{value:.15g}"
+        spelled = (
+            text(cell) if (value := number(cell)) is None or value != value else f"{value:.15g}"
+        )
         return f"{quote(spelled)} is not a time; see --time, --time-format and --time-unit"
 
     def _read_uniform(self, column: Column) -> NDArray[np.int64] | None:

@@ -26,7 +26,7 @@ class ColumnReader:
     def __init__(self, names: list[str], settings: InputSettings) -> None:
         self._maker = RowMaker(settings)
         self._roles = self._maker.casting.roles(names)
-        self._labelled = settings.label is not None
+        self._labelled, self._stated = settings.label is not None, settings.state is not None
         self._decimal: str | None = settings.decimal
         self._watched: set[str] = set()
         self._unread: Counter[str] = Counter()
@@ -64,9 +64,12 @@ class ColumnReader:
         measured = [*self._roles.channels, *([named["value"]] if "value" in named else [])]
         self._decimal = self._decimal or decimal_mark(sheet.columns[name] for name in measured)
         cells: dict[str, Column] = {role: sheet.columns[name] for role, name in named.items()}
-        for role in {"label", "value", *(["time"] if self._decimal == "comma" else [])} & {*cells}:
+        for role in {"label", *(["time"] if self._decimal == "comma" else [])} & {*cells}:
             cells[role] = respell(cells[role], self._decimal)
         values = {name: self._numbers(name, sheet.columns[name]) for name in measured}
+        if "value" in named:  # a state's value is text
+            read = pa.array(values[named["value"]])
+            cells["value"] = respell(cells["value"], self._decimal) if self._stated else read
         layout = tuple(name for name in self._roles.channels if name in self._watched)
         matrix = np.empty((len(sheet.position), len(layout)))
         for place, name in enumerate(layout):

@@ -47,8 +47,11 @@ def respell(column: pa.Array, mark: str | None) -> pa.Array:
         pointed = column if mark == "point" else pc.replace_substring(column, ",", ".")
         if (values := plain_numbers(pointed)) is not None:
             return pa.array(values)
-    signed = pc.replace_substring_regex(pc.utf8_trim_whitespace(column), NEGATIVE, r"-\1\2\3")
+    coded = column.dictionary_encode()  # readings repeat, and patterns are slow
+    cells = coded.dictionary
+    signed = pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), NEGATIVE, r"-\1\2\3")
     plain = pc.replace_substring(
         pc.replace_substring_regex(signed, f"[{GROUPS[mark]}]", ""), ",", "."
     )
-    return pc.if_else(pc.match_substring_regex(signed, f"^{SPELLINGS[mark]}$"), plain, column)
+    is_number = pc.match_substring_regex(signed, f"^{SPELLINGS[mark]}$")
+    return pc.if_else(is_number, plain, cells).take(coded.indices)

@@ -372,3 +372,35 @@ def test_a_crowd_of_one_damaged_message_reads_as_it_does_alone(name):
     for _ in range(25):
         found, rejects = decode(damage(rng, payload), key, **SHAPES[name].settings)
         assert found or rejects
+
+
+def spelled_number(rng):
+    digits = "".join(rng.choices("0123456789", k=rng.choice([1, 2, 5, 14, 15, 16, 17, 19, 20, 45])))
+    point = rng.randrange(len(digits) + 2)
+    text = digits if point > len(digits) else f"{digits[:point]}.{digits[point:]}"
+    power = rng.choice(["", "", "", "", "e5", "E-07", "e+22", "e-300", "e999", "e", "i", "u"])
+    return (rng.choice(["", "", "", "-", "+"]) + text + power).encode()
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        b'{"m": %s, "time": %s, "a": %s}',
+        b'{"m": "%s", "time": "%s", "a": "%s"}',
+        b'{"m": %s, "s": [{"time": %s, "a": 1}, {"time": 7, "a": 2}], "a": %s}',
+        b"pump,m=%s time=%s,a=%s",
+        b"pump,m=%s a=%s %s\n",
+    ],
+)
+def test_a_template_reads_numbers_to_the_last_digit_as_the_parser_does(message):
+    rng = random.Random(0)
+    parts = [[spelled_number(rng) if n % 3 == j else b"12" for j in range(3)] for n in range(1500)]
+    payloads = [message % (b"1", b"2", b"3")] + [message % tuple(each) for each in parts]
+    settings = InputSettings(key=["m"], time="s.time" if b"[" in message else None)
+    batch, rejects = Decoder(settings).decode(messages(payloads))
+
+    decoder = Decoder(settings)
+    alone = [decoder.decode(messages([each], first=n)) for n, each in enumerate(payloads)]
+    assert rows(batch) == [row for each, _ in alone for row in rows(each)]
+    assert [reject[1:] for reject in rejects] == [r[1:] for _, some in alone for r in some]
+    assert len(batch) > 500
