@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from oddwatch.models.mmod.fit import MIN_ROWS, fit_packed
 from oddwatch.models.mmod.score import table_parts
-from oddwatch.models.stream.evidence import FLAT_STEP, filter_part, residual_part, unrest
+from oddwatch.models.stream.evidence import filter_part, residual_part, unrest
+from oddwatch.models.stream.filters import FLAT_STEP
 from oddwatch.models.stream.forward import rebuild
 from oddwatch.models.stream.prepare import Sample, find_faults, quantiles
 from oddwatch.models.stream.state import BLOCK, LIMITS, PAIR_REFERENCES, Floats, Model, network_for

@@ -11,22 +11,15 @@ import numpy as np
 from numba.extending import register_jitable
 
 from oddwatch.models.network import Network
-from oddwatch.models.stream.forward import ABSENT, ERROR, INPUT, residual
-from oddwatch.models.stream.state import Bank, Floats, Record, compiled
+from oddwatch.models.stream.forward import ABSENT, ERROR, INPUT, OWN, PULL, multiply, residual
+from oddwatch.models.stream.state import ONE, ZERO, Bank, Floats, Record, compiled
 
 Numbers = Any  # one in the record loop, and an array in calibration
 
-FARTHEST = 1e3
-"""A standardised value is held to this size, which keeps scores finite."""
-SMOOTHED_REACH = 30.0
-"""One record moves the running filters as if it were at most this many deviations out."""
-STRAIN_REACH = 3.0
+STRAIN_REACH = np.float32(3)
 """One record adds to a channel's strain as if it were at most this many times the limit."""
-FLAT_STEP = 4.0
-"""A channel that never moved has no scale, so any change counts as this many deviations: too
-little for one record to open an incident, and plenty if it lasts."""
-JUMP_MEMORY = 20
-"""For this many records after a jump, a channel that is out of range counts as having stepped."""
+EXTREME = np.float32(4)
+"""A channel takes blame for its standardised value, squared, past this."""
 SWEEPS = 6
 """Gauss-Seidel sweeps that fill in missing channels."""
 
@@ -43,62 +36,12 @@ class Views(NamedTuple):
 
 
 @compiled
-def follow(channel: Record, fit: Record, tuning: Record) -> None:
-    """Move the channel's filters on by its new value, and standardise it."""
-    value = channel.value
-    if fit.active:
-        if fit.flat and value != fit.centre:
-            reach = abs(value - fit.centre)
-            fit.scale, channel.activity = reach / FLAT_STEP, min(channel.activity, reach)
-            channel.smooth = _within(channel.smooth, fit.centre, reach)
-            channel.last = _within(channel.last, fit.centre, reach)
-        jump = abs(value - channel.smooth) > tuning.sudden * fit.tail * fit.scale
-        channel.jumped = JUMP_MEMORY if jump else max(channel.jumped - 1, 0)
-        value = _within(value, fit.centre + channel.offset, SMOOTHED_REACH * fit.scale)
-    step = abs(value - channel.last)
-    if fit.active and abs(value - fit.centre - channel.offset) < tuning.familiar * fit.scale:
-        # A jump to a familiar place, such as a pump's start, is no unrest.
-        step = min(
-            step, (2 * fit.activity_centre + tuning.step_cap * fit.activity_spread) * fit.scale
-        )
-    channel.activity += tuning.activity_smoothing * (step - channel.activity)
-    channel.smooth += tuning.smoothing * (value - channel.smooth)
-    channel.last = value
-    if not channel.held and not channel.jumped:
-        wander = fit.wander if fit.active else 1
-        rate = tuning.slow_rate + wander * tuning.creep_rate
-        channel.creep += rate * (channel.smooth - channel.creep)
-    if not fit.active:
-        return
-
-    # A channel may creep out of the range seen so far. Anywhere on the way there is normal.
-    spread = fit.level_spread * fit.scale
-    crept = channel.creep - _within(channel.creep, fit.centre, tuning.creep_band * spread)
-    crept *= not fit.flat
-    channel.offset = _within(channel.smooth - fit.centre, crept / 2, abs(crept) / 2)
-    channel.level = (channel.smooth - fit.centre - channel.offset) / spread
-    # Channels that follow each other leave the range together, and offsets would set them apart.
-    centre = fit.centre + fit.freedom * channel.offset
-    channel.standard = _within((channel.value - centre) / fit.scale, 0.0, FARTHEST)
-
-
-@register_jitable
-def _within(value: float, centre: float, reach: float) -> float:
-    return min(max(value, centre - reach), centre + reach)
-
-
-@register_jitable(fastmath={"contract", "reassoc"})
-def _pull(precision: Floats, vector: Floats, j: int) -> float:
-    total = np.float32(0)
-    for i in range(len(precision)):
-        total += precision[j, i] * vector[i]
-    return float(total)
-
-
-@compiled
 def likeliest(precision: Floats, vector: Floats, j: int) -> float:
     """The likeliest value of element `j`, given the others."""
-    return float(vector[j] - _pull(precision, vector, j) / precision[j, j])
+    pull = ZERO
+    for i in range(len(precision)):
+        pull += precision[j, i] * vector[i]
+    return float(vector[j] - pull / precision[j, j])
 
 
 @compiled
@@ -141,37 +84,50 @@ def weigh(
     if absent:
         _complete(precision, scratch[ERROR], scratch[ABSENT])
 
-    distance = level = activity = spike = strain = step = 0.0
+    # Short loops again, as in `filters`.
+    pulls, own, distance = scratch[PULL, : len(fit)], scratch[OWN, : len(fit)], ZERO
+    pulls.fill(0)
+    multiply(precision.reshape(precision.size), scratch[ERROR], len(own), pulls, len(own), False)
+    for j in range(len(channels)):
+        distance += pulls[j] * scratch[ERROR, j]
+        own[j] = pulls[j] * pulls[j] / precision[j, j]
+    level = activity = step = ZERO
     for j in range(len(channels)):
         channel = channels[j]
-        pull = _pull(precision, scratch[ERROR], j)
-        distance += pull * scratch[ERROR, j]
         if scratch[ABSENT, j]:
             channel.filled = scratch[INPUT, j]
             continue
-        own = pull * pull / precision[j, j]
-        change = channel.activity / fit[j].scale - fit[j].activity_centre
-        restless = unrest(change / fit[j].activity_spread, tuning.calming)
-        if channel.known == whole:
-            channel.strain += tuning.strain_rate * (
-                min(own / fit[j].strain_limit ** 2, STRAIN_REACH**2) - channel.strain
-            )
-            blame = own + tuning.blame_standard * max((channel.standard / fit[j].tail) ** 2 - 4, 0)
-            blame /= 1 + tuning.blame_habit * channel.habit**2  # it has cried wolf before
-            channel.blame += tuning.blame_rate * (blame - channel.blame)
-        activity += restless
-        level, spike = max(level, channel.level**2), max(spike, own / fit[j].spike_limit ** 2)
+        change = channel.activity - fit[j].activity_centre * fit[j].scale
+        activity += unrest(change / (fit[j].activity_spread * fit[j].scale), tuning.calming)
+        level = max(level, channel.level * channel.level)
         if channel.jumped or (channel.held and channel.stepped):
-            step = max(step, (channel.level * fit[j].level_spread / fit[j].tail) ** 2)
-        strain = max(strain, channel.strain)
+            step = max(step, np.square(channel.level * fit[j].level_spread / fit[j].tail))
+    spike = strain = ZERO
+    for j in range(len(channels)):
+        if not scratch[ABSENT, j]:
+            if channels[j].known == whole:
+                _blame(channels[j], fit[j], own[j], tuning)
+            spike = max(spike, own[j] / np.square(fit[j].spike_limit))
+            strain = max(strain, channels[j].strain)
     present = max(len(channels) - absent, 1)
     return Views(max(distance, 0.0) / present, activity / present, level, spike, strain, step)
 
 
-@register_jitable
+@compiled
+def _blame(channel: Record, fit: Record, own: np.float32, tuning: Record) -> None:
+    """Move the channel's strain and blame on. `own` is its part of the residual, squared."""
+    strain = min(own / np.square(fit.strain_limit), np.square(STRAIN_REACH))
+    channel.strain += tuning.strain_rate * (strain - channel.strain)
+    blame = own + tuning.blame_standard * max(np.square(channel.standard / fit.tail) - EXTREME, ZERO)
+    if channel.habit:  # it has cried wolf before
+        blame /= ONE + tuning.blame_habit * np.square(channel.habit)
+    channel.blame += tuning.blame_rate * (blame - channel.blame)
+
+
+@register_jitable(fastmath=True)
 def unrest(change: Numbers, calming: float) -> Numbers:
     """The square of a standardised change of activity. A fall counts for less than a rise."""
-    return (change * (calming + (1 - calming) * (change > 0))) ** 2
+    return np.square(np.maximum(change, -calming * change))
 
 
 @register_jitable

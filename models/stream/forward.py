@@ -3,9 +3,9 @@
 import numpy as np
 
 from oddwatch.models.network import Network
-from oddwatch.models.stream.state import Floats, compiled, entry
+from oddwatch.models.stream.state import ONE, Floats, compiled, entry
 
-INPUT, ERROR, ABSENT, HIDDEN, NARROW, SCRATCH_ROWS = range(6)
+INPUT, ERROR, ABSENT, HIDDEN, NARROW, PULL, OWN, SCRATCH_ROWS = range(8)
 """The rows of the scratch array that a record is scored in."""
 EDGE, MOST_SLACK = 2.5, 2.0
 """Past this many deviations, a fully trusted network's error is discounted by up to this much."""
@@ -24,12 +24,12 @@ def residual(network: Network, weights: Floats, trust: float, scratch: Floats) -
     start = _layer(weights, start, scratch[NARROW], code, scratch[HIDDEN], hidden, False)
     _layer(weights, start, scratch[HIDDEN], hidden, scratch[ERROR], width, True)
     # The network is less exact far out, where it saw little.
-    far = 0.0
+    errors, slack = scratch[ERROR], ONE
     for j in range(width):
-        far = max(far, abs(scratch[ERROR, j]) - EDGE)
-    slack = 1 + trust**4 * min(far, MOST_SLACK)
+        if abs(errors[j]) > EDGE:
+            slack = max(slack, np.float32(1 + trust**4 * min(abs(errors[j]) - EDGE, MOST_SLACK)))
     for j in range(width):
-        scratch[ERROR, j] = (scratch[INPUT, j] - trust * scratch[ERROR, j]) / slack
+        errors[j] = (scratch[INPUT, j] - trust * errors[j]) / slack
 
 
 @compiled
@@ -37,22 +37,33 @@ def _layer(
     weights: Floats, start: int, source: Floats, inputs: int, out: Floats, outputs: int, relu: bool
 ) -> int:
     """One dense layer, with ReLU on its inputs if asked. Returns where the next one starts."""
-    bias = weights[start + inputs * outputs :]
-    for o in range(outputs):
-        out[o] = bias[o]
+    bias = np.uint64(start + inputs * outputs)
+    for o in range(np.uint64(outputs)):
+        out[o] = weights[bias + o]
+    multiply(weights[start:], source, inputs, out, outputs, relu)
+    return start + (inputs + 1) * outputs
+
+
+@compiled
+def multiply(
+    matrix: Floats, source: Floats, inputs: int, out: Floats, outputs: int, relu: bool
+) -> None:
+    """Add `source` times the matrix, which lies row after row, to `out`."""
     floor = np.float32(0 if relu else -np.inf)
+    # Unsigned indices need no test for counting from the end.
+    p, width = np.uint64(0), np.uint64(outputs)
     for i in range(0, inputs - 3, 4):  # four inputs a pass, as the passes cost more than the sums
         a, b = max(source[i], floor), max(source[i + 1], floor)
         c, d = max(source[i + 2], floor), max(source[i + 3], floor)
-        rows = weights[start + i * outputs :]
-        p, q, r = rows[outputs:], rows[2 * outputs :], rows[3 * outputs :]
-        for o in range(outputs):
-            out[o] += a * rows[o] + b * p[o] + c * q[o] + d * r[o]
+        q, r, s = p + width, p + width + width, p + width + width + width
+        for o in range(width):
+            out[o] += a * matrix[p + o] + b * matrix[q + o] + c * matrix[r + o] + d * matrix[s + o]
+        p = s + width
     for i in range(inputs - inputs % 4, inputs):
-        a, rows = max(source[i], floor), weights[start + i * outputs :]
-        for o in range(outputs):
-            out[o] += a * rows[o]
-    return start + (inputs + 1) * outputs
+        a = max(source[i], floor)
+        for o in range(width):
+            out[o] += a * matrix[p + o]
+        p += width
 
 
 def rebuild(network: Network, weights: Floats, columns: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from oddwatch.models.stream.intake import is_stuck
-from oddwatch.models.stream.state import Record, Records, compiled
+from oddwatch.models.stream.state import ONE, Record, Records, compiled
 from oddwatch.models.stream.window import take_back
 
 OPENED, UPDATED, RESOLVED, STUCK, DRIFT, MUTED, REQUEST, SWITCH = (1 << bit for bit in range(8))
@@ -27,7 +27,7 @@ CONFIRMING = 3
 """A running mean must stay past its limit for this many more records. A spike need not."""
 BRIEF, HABIT_STARTS, HABIT_FADES = 30, 3, 20_000
 """Over this many incidents shorter than `BRIEF` are a habit. One is forgotten every so often."""
-DRIFT_ENDS = 0.6
+DRIFT_ENDS = np.float32(0.6)
 """Drift is over at this share of its limit."""
 
 
@@ -163,13 +163,14 @@ def judge_channels(
         channel = channels[j]
         if not fit[j].active or channel.gone:
             continue
-        channel.habit = max(channel.habit - 1 / HABIT_FADES, 0)
+        if channel.habit:
+            channel.habit = max(channel.habit - 1 / HABIT_FADES, 0)
         if can_stick and is_stuck(channel) != channel.stuck:
             channel.stuck = not channel.stuck
             events |= STUCK
         if channel.baseline_spread and not series.open:
             channel.slow += tuning.drift_rate * (channel.smooth - channel.slow)
-            limit = tuning.drift_limit * (DRIFT_ENDS if channel.drifted else 1)
+            limit = tuning.drift_limit * (DRIFT_ENDS if channel.drifted else ONE)
             drifted = abs(channel.slow - channel.baseline) > limit * channel.baseline_spread
             events |= DRIFT * (drifted != channel.drifted)
             channel.drifted = drifted

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddwatch.models.stream.evidence import FARTHEST
+from oddwatch.models.stream.filters import FARTHEST
 from oddwatch.models.stream.state import ACTIVITY, BLOCK, EPISODE_BLOCKS, SMOOTH, Bank, Floats
 from oddwatch.models.stream.window import filled
 

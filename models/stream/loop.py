@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from oddwatch.models.network import Network
 from oddwatch.models.stream import window
-from oddwatch.models.stream.evidence import follow
+from oddwatch.models.stream.filters import follow
 from oddwatch.models.stream.forward import INPUT
 from oddwatch.models.stream.intake import take
 from oddwatch.models.stream.judge import MUTED, REQUEST, SWITCH, judge, judge_channels
@@ -129,12 +129,10 @@ def _step(
         channel = channels[j]
         if take(channel, fit[j], rows.values[row, j], time, not locked):
             bank.window[slot, :, :, j] = np.nan
-        channel.gone += 1
-        if not np.isnan(channel.value):
-            channel.gone = 0
-            follow(channel, fit[j], tuning)
-            first += j < options.split
-            second += j >= options.split
+        channel.gone = channel.gone + 1 if np.isnan(channel.value) else 0
+        first += j < options.split and not channel.gone
+        second += j >= options.split and not channel.gone
+    follow(channels, fit, tuning)
 
     lone = options.split > 0 and (first > 0) != (second > 0)
     series.unpaired_run = series.unpaired_run + 1 if lone else 0

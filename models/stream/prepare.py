@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oddwatch.models.stream.evidence import FARTHEST
+from oddwatch.models.stream.filters import FARTHEST
 from oddwatch.models.stream.state import ACTIVITY, BLOCK, FIT, SMOOTH, Floats, Records
 from oddwatch.models.stream.tuning import Tuning
 

@@ -28,6 +28,8 @@ entry = cached(**_OPTIONS)
 compiled = njit(forceinline=True, **_OPTIONS, **_NO_WRAPPERS)
 """For one that only compiled code calls."""
 
+ZERO, ONE = np.float32(0), np.float32(1)
+"""In compiled code a plain 0 or 1 would turn the sum around it into float64, which is slower."""
 NEVER = np.iinfo(np.int64).max
 BLOCK = 4
 """The window is kept in blocks of this many consecutive records, followed by two more rows."""

@@ -112,4 +112,4 @@ class Tuning:
 
     def record(self) -> NDArray[Any]:
         """The constants as compiled code takes them."""
-        return np.array([astuple(self)], [(field.name, "f8") for field in fields(self)])
+        return np.array([astuple(self)], [(field.name, "f4") for field in fields(self)])
