@@ -97,8 +97,8 @@ class Load:
                     shards[partition_for(key.encode(), PARTITIONS)].due.add(key)
                 records: list[Record] = []
                 for shard in shards:
-                    records += shard.write(
-                        None, 0, lambda key: pipeline.snapshot(key.split("+")[0])
+                    records += shard.snapshots(
+                        [], 0, lambda key: pipeline.snapshot(key.split("+")[0])
                     )
                     records.append(shard.seal({"feeds": self.settings.feeds, "rekeyed": False}))
                 writer.send(records)

@@ -97,20 +97,25 @@ class Batch:
             codes = []
             for batch in batches:
                 new = [places.setdefault(name, len(places)) for name in getattr(batch, table)]
-                codes.append(np.array(new, np.int32)[getattr(batch, code)])
+                codes.append(np.array(new, np.int32).take(getattr(batch, code)))
             fields[code], fields[table] = np.concatenate(codes), list(places)
         for name in "time", "partition", "offset", "feed":
             fields[name] = np.concatenate([getattr(batch, name) for batch in batches])
         width = max(batch.values.shape[1] for batch in batches)
-        values, start = np.full((len(fields["key"]), width), np.nan), 0
-        for batch in batches:
-            values[start : start + len(batch), : batch.values.shape[1]] = batch.values
-            start += len(batch)
-        return cls(values=values, **fields)
+        return cls(values=np.concatenate([_padded(b.values, width) for b in batches]), **fields)
 
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> Self:
         """The chosen rows. The name lists are kept whole, so some names may go unused."""
-        return replace(self, **{name: getattr(self, name)[rows] for name in ROW_FIELDS})
+        columns = {name: getattr(self, name) for name in ROW_FIELDS}
+        if isinstance(rows, slice):
+            return replace(self, **{name: column[rows] for name, column in columns.items()})
+        chosen = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return replace(self, **{name: column.take(chosen, 0) for name, column in columns.items()})
+
+
+def _padded(values: NDArray[np.float64], width: int) -> NDArray[np.float64]:
+    lacking = width - values.shape[1]
+    return np.hstack([values, np.full((len(values), lacking), np.nan)]) if lacking else values
 
 
 ROW_FIELDS = ("key", "layout", "values", "time", "partition", "offset", "feed", "state")

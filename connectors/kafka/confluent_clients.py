@@ -68,7 +68,7 @@ class ConfluentReader:
             "enable.auto.offset.store": False,
             "enable.partition.eof": True,
             "fetch.wait.max.ms": 100,
-            "fetch.queue.backoff.ms": 10,
+            "fetch.queue.backoff.ms": 25,
             "queued.min.messages": 40_000,
             "queued.max.messages.kbytes": 16 << 10,
         }

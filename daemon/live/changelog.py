@@ -81,23 +81,38 @@ class Changelog:
         lowest = min(self.shards)
         for key in self._pipeline.take_changed():
             self.shards[self.home[key]].due.add(key)
-        rows = {}
-        if batches:
-            batch = Batch.join(batches) if len(batches) > 1 else batches[0]
-            rows = dict(split(batch, self._homes(batch)))
+        keys: dict[int, list[str]] = {number: [] for number in self.shards}
+        sizes = dict.fromkeys(self.shards, 0)
+        for key, size in _sizes(batches).items():
+            keys[self.home[key]].append(key)
+            sizes[self.home[key]] += size
         owned: dict[int, dict[Partition, int]] = {number: {} for number in self.shards}
         for partition, offset in offsets.items():
             forwarded = self._rekeys and partition.topic != self._names.rekeyed
             owned[0 if forwarded else partition.number][partition] = offset
 
+        written = {}
         for number, shard in sorted(self.shards.items()):
             moved = (shard.offsets, shard.controls) != (owned[number], controls.applied[number])
             # The lowest is always written, so that an open transaction shows where its id is used.
-            if number == lowest or number in rows or moved or shard.due or shard.head is None:
+            if number == lowest or keys[number] or moved or shard.due or shard.head is None:
+                written[number] = shard
                 shard.offsets, shard.controls = owned[number], controls.applied[number]
                 snapshot = partial(self._snapshot, number)
-                yield from shard.write(rows.get(number), controls.position, snapshot)
-                yield shard.seal(self._origin)
+                yield from shard.snapshots(keys[number], sizes[number], snapshot)
+        uncovered = {
+            key for n, shard in written.items() for key in shard.uncovered.keys() & keys[n]
+        }
+        rows = self._rows_of(uncovered, batches) if uncovered else {}
+        for number, shard in written.items():
+            yield from shard.delta(rows.pop(number, None), controls.position)
+            yield shard.seal(self._origin)
+
+    def _rows_of(self, keys: set[str], batches: list[Batch]) -> dict[int, Batch]:
+        """By partition."""
+        batch = Batch.join(batches) if len(batches) > 1 else batches[0]
+        wanted = np.fromiter(map(keys.__contains__, batch.keys), bool, len(batch.keys))
+        return dict(split(batch, np.where(wanted, self._homes(batch), -1)))
 
     def restore(
         self,
@@ -197,6 +212,17 @@ class Changelog:
 
     def _homes(self, batch: Batch) -> Any:
         return np.fromiter(map(self.home.get, batch.keys, repeat(-1)), np.int32, len(batch.keys))
+
+
+def _sizes(batches: list[Batch]) -> dict[str, int]:
+    """The bytes of readings of each key that has rows."""
+    sizes: dict[str, int] = {}
+    for batch in batches:
+        row = batch.values.itemsize * batch.values.shape[1]
+        for key, count in zip(batch.keys, np.bincount(batch.key).tolist(), strict=False):
+            if count:
+                sizes[key] = sizes.get(key, 0) + count * row
+    return sizes
 
 
 def _gathered(deltas: Iterable[Delta]) -> Iterator[Batch]:

@@ -84,9 +84,9 @@ def trimmed(batch: Batch) -> Batch:
 
 
 def split(batch: Batch, group_of_key: NDArray[np.integer]) -> Iterator[tuple[int, Batch]]:
-    """The rows of each group of keys, in their order."""
-    group = group_of_key.astype(np.uint16)[batch.key]  # small, so that the sort is a radix sort
+    """The rows of each group of keys, in their order. Those of group -1 are left out."""
+    group = (group_of_key + 1).astype(np.uint16).take(batch.key)  # small, for a radix sort
     counts = np.bincount(group)
     order, ends = np.argsort(group, kind="stable"), counts.cumsum()
-    for number in np.flatnonzero(counts).tolist():
-        yield number, trimmed(batch.take(order[ends[number] - counts[number] : ends[number]]))
+    for number in np.flatnonzero(counts[1:]).tolist():
+        yield number, trimmed(batch.take(order[ends[number] : ends[number + 1]]))

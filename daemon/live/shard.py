@@ -14,11 +14,9 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from oddwatch.connectors.batch import Batch
 from oddwatch.connectors.log import CHUNK_BYTES, Partition, Record
-from oddwatch.daemon.live.packing import pack, pack_batch, trimmed
+from oddwatch.daemon.live.packing import pack, pack_batch
 from oddwatch.daemon.stage import Snapshot
 
 HEAD = b"head"
@@ -45,18 +43,17 @@ class Shard:
         self.gone: OrderedDict[str, int] = OrderedDict()
         self._credit = 0
 
-    def write(
-        self, rows: Batch | None, controls: int, snapshot: Callable[[str], Snapshot | None]
+    def snapshots(
+        self, keys: list[str], size: int, snapshot: Callable[[str], Snapshot | None]
     ) -> Iterator[Record]:
-        """The next commit's entries, but for the head. `rows` were scored under `controls`.
+        """Begin the next commit, in which these keys had `size` bytes of rows.
 
         Each byte of rows pays for a byte of snapshots, taken from the key that has waited longest.
         So snapshots are staggered, and a round of all keys leaves deltas of the live state's size.
         """
         self.commit += 1
-        if rows:
-            self.cover_later(rows.keys, self.commit)
-            self._credit += rows.values.nbytes
+        self.cover_later(keys, self.commit)
+        self._credit += size
         while self.due:
             key = self.due.pop()
             yield from self._put(*self._snapshot(key, snapshot(key)))
@@ -67,14 +64,11 @@ class Shard:
             yield from self._put(name, data)
         self._credit = min(self._credit, 0)
 
+    def delta(self, rows: Batch | None, controls: int) -> Iterator[Record]:
+        """Then the rows of the keys still `uncovered`, which were scored under `controls`."""
         if rows:
-            kept = np.fromiter(map(self.uncovered.__contains__, rows.keys), bool, len(rows.keys))
-            rows = rows if kept.all() else trimmed(rows.take(kept[rows.key]))
-        if rows:
-            name, data = (
-                f"delta/{self.commit}",
-                pack_batch(rows, commit=self.commit, controls=controls),
-            )
+            name = f"delta/{self.commit}"
+            data = pack_batch(rows, commit=self.commit, controls=controls)
             self._credit += len(data) - rows.values.nbytes
             self.deltas[name] = self.commit
             yield from self._put(name, data)

@@ -118,7 +118,9 @@ def _blame(channel: Record, fit: Record, own: np.float32, tuning: Record) -> Non
     """Move the channel's strain and blame on. `own` is its part of the residual, squared."""
     strain = min(own / np.square(fit.strain_limit), np.square(STRAIN_REACH))
     channel.strain += tuning.strain_rate * (strain - channel.strain)
-    blame = own + tuning.blame_standard * max(np.square(channel.standard / fit.tail) - EXTREME, ZERO)
+    blame = own + tuning.blame_standard * max(
+        np.square(channel.standard / fit.tail) - EXTREME, ZERO
+    )
     if channel.habit:  # it has cried wolf before
         blame /= ONE + tuning.blame_habit * np.square(channel.habit)
     channel.blame += tuning.blame_rate * (blame - channel.blame)

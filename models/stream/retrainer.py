@@ -39,6 +39,7 @@ class Retrainer:
         self._waiting: dict[tuple[int, int, bool], list[Retrain]] = {}
         self._lock = threading.Lock()
         self._thread = ThreadPoolExecutor(1, "retrainer")
+        self._started = False
 
     @property
     def backlog(self) -> int:
@@ -54,14 +55,18 @@ class Retrainer:
 
     def start(self) -> None:
         """Start on everything that waits. Does not block."""
+        self._started = True
         with self._lock:
             for key in self._waiting:
                 self._thread.submit(self._drain, key)
 
     def result(self, retrain: Retrain) -> Model | None:
-        """Blocks until the job is trained, and meanwhile trains on the caller's thread too."""
-        while not retrain.model.done() and self._train_next(stack_key(retrain.job)):
-            pass
+        """Blocks until the job is trained. Before any `start`, it trains on the caller's thread."""
+        # Two threads that both trained would mostly hand the interpreter back and forth.
+        if not self._started:
+            self._drain(stack_key(retrain.job))
+        elif not retrain.model.done():
+            self.start()
         return retrain.model.result()
 
     def close(self) -> None:
