@@ -4,6 +4,8 @@ from datetime import timedelta
 
 from pydantic import BaseModel, Field
 
+from oddwatch.models.stream.defaults import LEAST_WARMUP, LEAST_WINDOW, WINDOW
+
 
 class DetectionSettings(BaseModel):
     """What is learned and when to alert."""
@@ -15,9 +17,13 @@ class DetectionSettings(BaseModel):
         description="Multiplies every score: above 1 alerts more, below 1 less.",
     )
     warmup: int | None = Field(
-        None, ge=32, description="Learn from each key's first N records, and alert only after them."
+        None,
+        ge=LEAST_WARMUP,
+        description="Learn from each key's first N records, and alert only after them.",
     )
-    window: int = Field(1536, ge=512, le=65536, description="Records that a key is retrained on.")
+    window: int = Field(
+        WINDOW, ge=LEAST_WINDOW, le=65536, description="Records that a key is retrained on."
+    )
     max_keys: int = Field(50_000, ge=1, description="Keys a replica holds. More are refused.")
     expire_after: timedelta | None = Field(
         None, description="Forget an established key after this long without a record."

@@ -6,7 +6,7 @@ from typing import Any
 from oddwatch.daemon.alerts import Channel, Kind, Severity
 from oddwatch.daemon.incidents import Announcer, Key
 from oddwatch.models.mmod.score import Verdict
-from oddwatch.models.stream import judge
+from oddwatch.models.stream import explain, judge
 from oddwatch.models.stream.series import Series
 
 MOST_CHANNELS = 20
@@ -78,7 +78,7 @@ def report(
 
 def _channels(series: Series, kind: str, feeds: tuple[str, ...]) -> list[Channel]:
     channels = []
-    for name, observed, expected, share in series.findings(kind)[:MOST_CHANNELS]:
+    for name, observed, expected, share in explain.findings(series, kind)[:MOST_CHANNELS]:
         # A pair's channels are named "0/..." and "1/...".
         feed, name = (feeds[int(name[0])], name[2:]) if len(feeds) == 2 else (None, name)
         channels.append(Channel(name, _finite(observed), _finite(expected), round(share, 3), feed))
@@ -86,7 +86,7 @@ def _channels(series: Series, kind: str, feeds: tuple[str, ...]) -> list[Channel
 
 
 def _verdict(series: Series, feeds: tuple[str, ...], channels: list[Channel]) -> dict[str, Any]:
-    match series.verdict():
+    match explain.verdict(series):
         case Verdict.BOTH:
             return {"pair_type": "A", "feed": None}
         case Verdict.MISMATCH:

@@ -17,7 +17,9 @@ from oddwatch.daemon.roster import Roster
 from oddwatch.daemon.stage import Snapshot, Stage
 from oddwatch.daemon.stats import SCORE_BUCKETS, KeyState, KeyStatus, OpenIncident, Stats
 from oddwatch.daemon.watchman import Watchman
-from oddwatch.models.stream.detector import WARMUP, Detector, Table
+from oddwatch.models.stream import settle
+from oddwatch.models.stream.defaults import WARMUP
+from oddwatch.models.stream.detector import Detector, Table
 from oddwatch.models.stream.series import Series
 
 WARMING_IDLE, CROWDED_IDLE = 7 * 86_400 * SECOND, 3_600 * SECOND
@@ -165,7 +167,7 @@ class Pipeline:
         for key in filter(None, map(self._roster.find, keys)):
             for series in key.series.values():
                 if series.shelf:
-                    series.accept()
+                    settle.accept(series)
             for watchman in self._watchmen:
                 watchman.excuse(key)
             self._resolve_all(key, "accepted")

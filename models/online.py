@@ -9,9 +9,11 @@ import numpy as np
 from river import base
 
 from oddwatch.models.stream import storage
+from oddwatch.models.stream.defaults import LEAST_WARMUP, LEAST_WINDOW, WARMUP, WINDOW
 from oddwatch.models.stream.detector import MAX_CHANNELS, SECOND_FEED, Detector
 from oddwatch.models.stream.judge import SWITCH
 from oddwatch.models.stream.loop import CURSOR, END, EVENTS, SLOT, TASK_COLUMNS, TRIAL, Rows
+from oddwatch.models.stream.settle import settle
 
 _RECORD = 1_000_000
 """Records have no times here, so they count as a second apart."""
@@ -32,10 +34,13 @@ class OnlineL0AE(base.AnomalyDetector):
     [False, True]
     """
 
-    def __init__(self, window: int = 1536, warmup: int = 299, sensitivity: float = 1.0) -> None:
-        if window < 512 or warmup < 32 or not sensitivity > 0:
+    def __init__(
+        self, window: int = WINDOW, warmup: int = WARMUP, sensitivity: float = 1.0
+    ) -> None:
+        if window < LEAST_WINDOW or warmup < LEAST_WARMUP or not sensitivity > 0:
             raise ValueError(
-                "window must be 512 or more, warmup 32 or more, and sensitivity above 0."
+                f"window must be {LEAST_WINDOW} or more, warmup {LEAST_WARMUP} or more, "
+                "and sensitivity above 0."
             )
         self.window, self.warmup, self.sensitivity = window, warmup, sensitivity
         self._features: dict[str, Hashable] = {}
@@ -71,7 +76,7 @@ class OnlineL0AE(base.AnomalyDetector):
         if not self._known.issuperset(x):
             self._extend(x)
         if self._columns and (events := self._run(x, self._time, trial=False)):
-            self._series.settle(events, self._time)
+            settle(self._series, events, self._time)
 
     def score_one(self, x: Mapping[Any, Any]) -> float:
         if not self._columns:
@@ -126,8 +131,8 @@ class OnlineMMOD(OnlineL0AE):
     def __init__(
         self,
         second_feed: Collection[Hashable],
-        window: int = 1536,
-        warmup: int = 299,
+        window: int = WINDOW,
+        warmup: int = WARMUP,
         sensitivity: float = 1.0,
     ) -> None:
         self.second_feed = second_feed

@@ -6,6 +6,8 @@ several times the arithmetic, so the gradient and Adam are written out.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -51,6 +53,17 @@ def top_k_mask(error: Tensor, trim: float, form: MaskForm, exempt: Tensor | None
     flat = loss.flatten(1)
     worst = flat.topk(int(trim * flat.shape[1]), sorted=False).indices
     return torch.ones_like(flat).scatter_(1, worst, 0.0).view_as(loss)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Threads gain nothing on such small steps, and on a busy machine lose a hundredfold."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 class Stack:
@@ -108,6 +121,7 @@ class Stack:
         return self._gradient
 
     @torch.inference_mode()
+    @_one_thread()
     def train(self, rows: Tensor, plan: Plan, exempt: Tensor | None = None) -> None:
         """Alternate between the mask, over all of a model's rows, and Adam steps (section 3.2)."""
         random = np.random.default_rng(plan.seed)

@@ -60,7 +60,8 @@ class Shreds:
             np.zeros(holes, np.uint8),
         )
         rows = cut(stencil, joined.data, joined.bounds, todo, cells)
-        self.message, self._kind, self._value, self._span = (each[:rows] for each in cells[:4])
+        self.message, self._kind = cells.message[:rows], cells.kind[:rows]
+        self._value, self._span = cells.value[:rows], cells.span[:rows]
         self._seen = cells.seen.tolist()
         self.fitted = np.zeros(len(joined.sizes), bool)
         self.fitted[self.message] = True

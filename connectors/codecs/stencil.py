@@ -35,15 +35,14 @@ _BARE, _QUOTED, _NAME = range(3)
 _ENDS = np.zeros((3, 256), np.bool_)
 """The bytes that end each kind of token. Control codes end all, so no scan leaves its message."""
 _ENDS[:, :_SPACE] = True
-for _token, _ends in (_BARE, b' ,]}"'), (_QUOTED, b'"'), (_NAME, b" ,="):
-    _ENDS[_token, list(_ends)] = True
+_ENDS[_BARE, list(b' ,]}"')] = _ENDS[_QUOTED, _QUOTE] = _ENDS[_NAME, list(b" ,=")] = True
 
-_memcmp = types.ExternalFunction("memcmp", types.intc(types.intp, types.intp, types.intp))
+_memcmp: Any = types.ExternalFunction("memcmp", types.intc(types.intp, types.intp, types.intp))
 
 # Reference counting would cost more than the work, and these functions allocate nothing.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _entry = njit(cache=True, nogil=True, **_OPTIONS)
-_inner = njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+_inner = njit(forceinline=True, **_OPTIONS)
 
 
 class Stencil(NamedTuple):
@@ -193,7 +192,7 @@ def _number(data: Bytes, start: int) -> tuple[int, float, bool]:
 @_inner
 def _digits(data: Bytes, at: int, number: int) -> tuple[int, int]:
     while True:
-        digit = np.int64(data[np.uint64(at)]) - _ZERO
+        digit: Any = np.int64(data[np.uint64(at)]) - _ZERO
         if digit < 0 or digit > 9:
             break
         at, number = at + 1, 10 * number + digit

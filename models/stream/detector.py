@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from oddwatch.models.stream.defaults import WARMUP
 from oddwatch.models.stream.judge import REQUEST, SWITCH
 from oddwatch.models.stream.loop import CURSOR, END, EVENTS, SLOT, TASK_COLUMNS, Options, Rows
 from oddwatch.models.stream.retrainer import Retrainer
 from oddwatch.models.stream.series import JOINING, Series
+from oddwatch.models.stream.settle import settle
 from oddwatch.models.stream.shelf import Shelf, widen, widen_blocks
 from oddwatch.models.stream.state import network_for
 from oddwatch.models.stream.tuning import Tuning
@@ -19,8 +21,6 @@ Indices = NDArray[Any]
 Listener = Callable[[Series, int, int], None]
 """Hears a series' events (see `judge`) and the row that caused them, before its next row."""
 
-WARMUP = 299
-"""By default, the 300th record is the first to be scored."""
 MAX_CHANNELS = 1024
 SECOND_FEED = "1/"
 """In a pair, the prefix of the second feed's channels. The first feed's sort before it."""
@@ -236,8 +236,8 @@ class Detector:
             stopped = going[tasks[going, EVENTS] & ~SWITCH > 0]
             for i in stopped:
                 series, row = self.series[numbers[i]], int(order[tasks[i, CURSOR] - 1])
-                events = series.settle(int(tasks[i, EVENTS]), int(rows.time[row]))
-                if events != REQUEST:
+                events = settle(series, int(tasks[i, EVENTS]), int(rows.time[row]))
+                if events & ~REQUEST:
                     listener(series, events, row)
             going = stopped[tasks[stopped, CURSOR] < tasks[stopped, END]]
             if not len(going):

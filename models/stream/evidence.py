@@ -27,12 +27,12 @@ SWEEPS = 6
 class Views(NamedTuple):
     """All squared. The first two are means over channels, and the rest the worst channel's."""
 
-    residual: float
-    activity: float
-    level: float
-    spike: float  # the residual of this record, over its limit
-    strain: float  # the running mean of that, over its limit
-    step: float  # the level of a channel that jumped, in its deviations
+    residual: Numbers
+    activity: Numbers
+    level: Numbers
+    spike: Numbers  # the residual of this record, over its limit
+    strain: Numbers  # the running mean of that, over its limit
+    step: Numbers  # the level of a channel that jumped, in its deviations
 
 
 @compiled
@@ -110,7 +110,7 @@ def weigh(
             spike = max(spike, own[j] / np.square(fit[j].spike_limit))
             strain = max(strain, channels[j].strain)
     present = max(len(channels) - absent, 1)
-    return Views(max(distance, 0.0) / present, activity / present, level, spike, strain, step)
+    return Views(max(distance, ZERO) / present, activity / present, level, spike, strain, step)
 
 
 @compiled

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from oddwatch.models.stream import habit
 from oddwatch.models.stream.intake import is_stuck
-from oddwatch.models.stream.state import ONE, Record, Records, compiled
+from oddwatch.models.stream.state import ONE, Floats, Record, Records, compiled
 from oddwatch.models.stream.window import take_back
 
 OPENED, UPDATED, RESOLVED, STUCK, DRIFT, MUTED, REQUEST, SWITCH = (1 << bit for bit in range(8))
@@ -25,8 +26,6 @@ PATIENCE_PER_RECORD, STRAINED_SHARE, STRAINED_PATIENCE = 4, 0.08, 250
 """A strained one needs this many for each odd record, up to this share of all, or this many."""
 CONFIRMING = 3
 """A running mean must stay past its limit for this many more records. A spike need not."""
-BRIEF, HABIT_STARTS, HABIT_FADES = 30, 3, 20_000
-"""Over this many incidents shorter than `BRIEF` are a habit. One is forgotten every so often."""
 DRIFT_ENDS = np.float32(0.6)
 """Drift is over at this share of its limit."""
 
@@ -38,72 +37,107 @@ def judge(series: Record, channels: Records, fit: Records, tuning: Record) -> in
     if not series.open:
         if not _opens(series, channels, tuning):
             return 0
-        series.open, series.firm, series.critical = True, False, False
-        series.strained = series.displaced = False
-        series.age = series.calm = series.over = series.strong = series.since_update = (
-            series.set_aside
-        ) = 0
-        take_back(series)
-        _name(channels)
+        _open(series, channels, tuning)
         events = OPENED
-
     series.age += 1
-    series.since_update += 1
     patience = tuning.patience + min(PATIENCE_SHARE * series.age, LONGEST_PATIENCE)
-    held = away = False
+    away = False
     for j in range(len(channels)):
         channel, was_held = channels[j], channels[j].held
         away |= _hold(channel, fit[j], patience, tuning)
-        held |= channel.held
-        if channel.held and not was_held and series.age > BRIEF:
-            channel.named = False  # whatever part it had in the first fault, this is news
-    if series.rest >= 1 and series.since_update > UPDATE_GAP and _name(channels):
-        series.since_update = 0
+        # Whatever part the channel had in the first fault, this is a new one.
+        channel.news |= channel.held and not was_held and series.age > habit.BRIEF
+    if _spreads(series, channels) | _turns_critical(series, tuning):
         events |= UPDATED
-    for j in range(len(channels)):
-        channel = channels[j]
-        channel.known = channel.named and (channel.held or not held)
-
-    series.over += series.size >= 1
-    series.firm |= series.size > tuning.firm
-    series.strong += series.size >= tuning.critical_size
-    if series.strong >= tuning.critical_records and not series.critical:
-        series.critical = series.firm = True
-        events |= UPDATED
-
-    # Channels that no longer follow each other still agree now and then, by chance.
-    series.displaced |= away
-    series.strained |= series.strain >= 1 and series.level < 1
-    if series.strained and not series.displaced:
-        patience = min(
-            PATIENCE_PER_RECORD * series.over, series.count * STRAINED_SHARE, STRAINED_PATIENCE
-        )
-    if not series.displaced:
-        away = series.strain > tuning.eased
-    if series.score >= 1 or (away and series.displaced):
-        series.calm = 0
-    series.calm = max(series.calm - 2, 0) if away else series.calm + (series.score < 1)
-    if series.calm < patience:
+    if _is_over(series, away, patience, tuning):
+        habit.note_incident(series, channels)
+        return RESOLVED
+    if not series.withheld:
         return events
-    for j in range(len(channels) if series.over < BRIEF else 0):
-        channels[j].habit = min(channels[j].habit + channels[j].named, 3 * HABIT_STARTS)
-    return RESOLVED
+    lasts = series.over > habit.BRIEF or series.age > 2 * habit.BRIEF
+    series.withheld = not (lasts or series.firm or _glares(series, tuning))
+    return 0 if series.withheld else OPENED
 
 
 @compiled
 def _opens(series: Record, channels: Records, tuning: Record) -> bool:
-    """A channel with a habit of brief incidents must stay odd a while, unless it is very odd."""
+    """A score past the threshold opens one at once only for a spike, or if it is glaring."""
     series.odd_run = series.odd_run + 1 if series.score >= 1 else max(series.odd_run - 1, 0)
     if series.score < 1:
         return False
+    wait = max(habit.delay(_most_blamed(channels)), CONFIRMING * (series.spike < 1))
+    return bool(series.odd_run > wait or _glares(series, tuning))
+
+
+@compiled
+def _glares(series: Record, tuning: Record) -> bool:
+    return bool(max(series.size, series.spike) >= tuning.glaring)
+
+
+@compiled
+def _most_blamed(channels: Records) -> Record:
     lead = channels[0]
     for j in range(len(channels)):
         lead = channels[j] if channels[j].blame > lead.blame else lead
-    wait = max(BRIEF * min(lead.habit / HABIT_STARTS - 1, 1), CONFIRMING * (series.spike < 1))
-    if series.odd_run <= wait and max(series.size, series.spike) < tuning.glaring:
-        return False
-    series.odd_run = 0
-    return True
+    return lead
+
+
+@compiled
+def _open(series: Record, channels: Records, tuning: Record) -> None:
+    series.withheld = _most_blamed(channels).flares > tuning.flares
+    series.open = True
+    series.firm = series.critical = series.strained = series.displaced = False
+    series.age = series.calm = series.over = series.strong = 0
+    series.odd_run = series.since_update = series.set_aside = 0
+    take_back(series)
+    _name(channels)
+
+
+@compiled
+def _spreads(series: Record, channels: Records) -> bool:
+    """Name the channels of a further fault. True if there are any."""
+    series.since_update += 1
+    spread = (
+        series.rest >= 1 and series.since_update > UPDATE_GAP and _name(channels)
+    )
+    series.since_update *= not spread
+    held = False
+    for j in range(len(channels)):
+        held |= channels[j].held
+    for j in range(len(channels)):
+        channel = channels[j]
+        channel.known = channel.named and not channel.news and (channel.held or not held)
+    return bool(spread)
+
+
+@compiled
+def _turns_critical(series: Record, tuning: Record) -> bool:
+    """That takes both size and persistence."""
+    series.over += series.size >= 1
+    series.strong += series.size >= tuning.critical_size
+    turns = series.strong >= tuning.critical_records and not series.critical
+    series.critical |= turns
+    series.firm |= turns or series.size > tuning.firm
+    return bool(turns)
+
+
+@compiled
+def _is_over(series: Record, away: bool, patience: float, tuning: Record) -> bool:
+    """Count the calm records. `away` is whether some channel is away from its place."""
+    series.displaced |= away
+    series.strained |= series.strain >= 1 and series.level < 1
+    if series.strained and not series.displaced:
+        # Channels that no longer follow each other still agree now and then, by chance.
+        patience = min(
+            PATIENCE_PER_RECORD * series.over, series.count * STRAINED_SHARE, STRAINED_PATIENCE
+        )
+    if series.score >= 1 or away:
+        series.calm = 0
+    elif not series.displaced and series.strain > tuning.eased:
+        series.calm = max(series.calm - 2, 0)
+    else:
+        series.calm += 1
+    return bool(series.calm >= patience)
 
 
 @compiled
@@ -115,8 +149,8 @@ def _name(channels: Records) -> bool:
             worst = max(worst, channels[j].blame)
     for j in range(len(channels)):
         channel = channels[j]
-        if worst and not channel.named and channel.blame >= NAMED_SHARE * worst:
-            channel.named = new = True
+        if worst and (channel.news or not channel.named) and channel.blame >= NAMED_SHARE * worst:
+            channel.named, channel.news, new = True, False, True
     return new
 
 
@@ -155,7 +189,7 @@ def _hold(channel: Record, fit: Record, patience: float, tuning: Record) -> bool
 
 @compiled
 def judge_channels(
-    series: Record, channels: Records, fit: Records, can_stick: bool, tuning: Record
+    series: Record, channels: Records, fit: Records, own: Floats, can_stick: bool, tuning: Record
 ) -> int:
     """Notice channels that freeze or thaw, and that drift from their baseline or come back."""
     events = 0
@@ -163,8 +197,7 @@ def judge_channels(
         channel = channels[j]
         if not fit[j].active or channel.gone:
             continue
-        if channel.habit:
-            channel.habit = max(channel.habit - 1 / HABIT_FADES, 0)
+        habit.note_record(channel, fit[j], own[j], series.withheld or not series.open, tuning)
         if can_stick and is_stuck(channel) != channel.stuck:
             channel.stuck = not channel.stuck
             events |= STUCK

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from oddwatch.models.network import Network
 from oddwatch.models.stream import window
 from oddwatch.models.stream.filters import follow
-from oddwatch.models.stream.forward import INPUT
+from oddwatch.models.stream.forward import INPUT, OWN
 from oddwatch.models.stream.intake import take
 from oddwatch.models.stream.judge import MUTED, REQUEST, SWITCH, judge, judge_channels
 from oddwatch.models.stream.score import PARTNER_WAIT, expected, score
@@ -146,13 +146,13 @@ def _step(
                 rows.expected[row, j] = expected(bank, slot, scratch[INPUT], j)
         if not (series.hushed or trial):
             events = judge(series, channels, fit, tuning)
-            events |= judge_channels(series, channels, fit, options.can_stick, tuning)
+            events |= judge_channels(series, channels, fit, scratch[OWN], options.can_stick, tuning)
         if series.open and learn and not (series.hushed or trial):
             window.add(
                 bank.episode[slot], bank.window_order[slot, :0], series.set_aside, 0, channels
             )
             series.set_aside += 1
-        rows.alert[row] = series.open
+        rows.alert[row] = series.open and not series.withheld
         learn &= series.spike < tuning.firm and not _frozen(series, channels, tuning)
 
     if learn and not locked:

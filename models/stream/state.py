@@ -64,6 +64,7 @@ SERIES = _record(
         "ready untrained hushed",  # it has a model; rows new to it; waits for a lesson's model
         "alerting drifting open",  # any incident is open; a drift is; an anomaly is
         "firm critical displaced strained",  # what the open anomaly has been
+        "withheld",  # it has not been announced, and may never be; see `habit`
     ],
 )
 CHANNEL = _record(
@@ -71,17 +72,19 @@ CHANNEL = _record(
     i8=[
         "reading_time seen restarted rises",  # for counters, and for the origin
         "changes run longest_run stuck_run",  # for equal values in a row
-        "gone jumped calm step_records",  # records: since a value, left of a jump, back, away
+        "gone jumped flaring",  # records: since a value, left of a jump, left of a flare
+        "calm step_records",  # records of a held channel: back, away
     ],
     f4=[
         "value last",  # less the origin: the record's value, and the same within reach
         "activity smooth creep slow",  # running means of its step, and ever slower ones of it
         "offset baseline baseline_spread",
-        "standard filled level step strain blame habit",  # free of units
+        "standard filled level step strain blame habit flares",  # free of units
     ],
     b1=[
         "fell counter held stepped stuck idle drifted",  # idle: accepted as stuck
         "named known",  # by the open incident; once known, the others are judged without it
+        "news",  # it has a fault of its own that no alert has told of
     ],
 )
 LIMITS = _record(f4=["threshold trust residual_unit pair_unit"], i4=["split"])

@@ -88,6 +88,11 @@ class Tuning:
     least_step: float = 3.3  # that lands this far out is a step; 6 deviations nearly always do
     alone: float = 0.05  # the power that such a score is raised to, so that agreement ranks higher
 
+    # Habits
+    flare: float = 4.0  # a normal distribution gets this far once in 16,000 records
+    flare_rate: float = 0.0002  # at which flares are forgotten
+    flares: float = 2.0  # with more than this many, brief incidents are withheld
+
     # Incidents
     glaring: float = 6.0  # this size opens one at once, whatever the channel's habit
     firm: float = 2.0  # this size stops all learning until it ends

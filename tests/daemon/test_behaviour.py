@@ -256,3 +256,32 @@ def test_results_depend_neither_on_other_keys_nor_on_batch_size(seed):
     np.testing.assert_array_equal(alone.score, together.score[whole.key == 1])
     assert len(alone.alerts) >= 4
     assert msgspec.json.encode(alone.alerts) == msgspec.json.encode(together.having(key="pump-1"))
+
+
+def long_tailed(seed, kind, records):
+    random = np.random.default_rng(seed)
+    if kind == "spiky":
+        return random.standard_t(5, (records, 6))
+    slow = machine(seed, records, 0.9) - 20
+    return np.exp(0.6 * slow) if kind == "lognormal" else slow**2
+
+
+@pytest.mark.parametrize("kind", ["spiky", "lognormal", "squared"])
+def test_long_tails_fall_quiet_and_still_show_a_lasting_fault(seed, kind):
+    values = long_tailed(seed, kind, 21_000)
+    values[20_000:, 2] += 10 * values[:, 2].std()
+    run = Timeline(values)
+    assert len([alert for alert in run.opened if 3000 < record_of(alert) < 20_000]) <= 4
+    assert run.alert[20_060:].all()
+    assert named(run.opened[-1])[0] == "c"
+    assert len(run.having(status="resolved")) == len(run.opened) - 1
+
+
+def test_a_channel_that_an_alert_has_named_stays_named(seed):
+    values = machine(seed, 6000)
+    values[2000:, 0] += 8
+    values[2000:2010, 4] -= 8
+    values[4000:, 4] -= np.linspace(0, 8, 2000)
+    alerts = Timeline(values).having(kind="anomaly")
+    assert len(alerts) > 1
+    assert all(set(named(a)) <= set(named(later)) for a, later in pairwise(alerts))
