@@ -1,5 +1,7 @@
 """The `oddwatch` command. It imports only the subcommand that is asked for, to start quickly."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -26,6 +28,9 @@ COMMANDS = {
     "retire": "Forget a key that is gone for good.",
 }
 
+GC_AFTER = 200_000
+"""Allocations. Imports and polls make many objects, and next to no garbage for the collector."""
+
 HELP = """\
 usage: oddwatch COMMAND [options]
 
@@ -44,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Exit with 0, with 2 for something that the user can put right, or as a signal would."""
     # The matrices are small, so more threads only spin. Torch, MKL and OpenBLAS all read this.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    gc.set_threshold(GC_AFTER)
+    atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it exits
     try:
         code = _dispatch(*(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()

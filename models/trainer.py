@@ -52,7 +52,7 @@ def top_k_mask(error: Tensor, trim: float, form: MaskForm, exempt: Tensor | None
         loss.masked_fill_(exempt.unsqueeze(2), 0)
     flat = loss.flatten(1)
     worst = flat.topk(int(trim * flat.shape[1]), sorted=False).indices
-    return torch.ones_like(flat).scatter_(1, worst, 0.0).view_as(loss)
+    return torch.ones_like(flat).scatter_(1, worst, 0.0).view(loss.shape)
 
 
 @contextmanager
@@ -71,7 +71,7 @@ class Stack:
 
     def __init__(self, network: Network, weights: NDArray[np.float32], device: str = "cpu") -> None:
         self._models = len(weights)
-        self._shapes = [shape for i, o in network.layers for shape in ((i, o), (1, o))]
+        self._shapes = [shape for i, o in network.layers for shape in ((i, o), (o, 1))]
         sizes = [math.prod(shape) for shape in self._shapes]
         self._spans = [-(-self._models * size // _VECTOR) * _VECTOR for size in sizes]
         self._flat = torch.zeros(sum(self._spans), device=device)
@@ -96,26 +96,28 @@ class Stack:
         return torch.cat([part.flatten(1) for part in self._parts], 1).cpu().numpy()
 
     def _forward(self, rows: Tensor) -> list[Tensor]:
-        layers = [rows]
-        for depth in range(4):
-            matrix, bias = self._parts[2 * depth : 2 * depth + 2]
-            output = torch.bmm(layers[-1], matrix).add_(bias)
+        """Each layer with a column for each row, which suits vector instructions better."""
+        layers = [rows.mT]
+        for depth, (matrix, bias) in enumerate(
+            zip(self._transposed, self._parts[1::2], strict=True)
+        ):
+            output = torch.bmm(matrix, layers[-1]).add_(bias)
             layers.append(output if depth % 2 else output.relu_())
         return layers
 
     def error(self, rows: Tensor) -> Tensor:
         """Z = X - f(X). Its square is the element-wise outlierness (equation 19)."""
-        return rows - self._forward(rows)[-1]
+        return self._forward(rows)[-1].sub_(rows.mT).neg_().mT
 
     def gradient(self, rows: Tensor, mask: Tensor) -> Tensor:
         """The gradient of half the objective (equations 17 and 20), in the stack's own order."""
         *inputs, output = self._forward(rows)
-        delta = output.sub_(rows).mul_(mask)
+        delta = output.sub_(inputs[0]).mul_(mask.mT)
         for depth in (3, 2, 1, 0):
-            torch.bmm(inputs[depth].mT, delta, out=self._gradients[2 * depth])
-            torch.sum(delta, 1, keepdim=True, out=self._gradients[2 * depth + 1])
+            torch.bmm(inputs[depth], delta.mT, out=self._gradients[2 * depth])
+            torch.sum(delta, 2, keepdim=True, out=self._gradients[2 * depth + 1])
             if depth:
-                delta = torch.bmm(delta, self._transposed[depth])
+                delta = torch.bmm(self._parts[2 * depth], delta)
                 if depth % 2:
                     delta.mul_(inputs[depth].sign_())  # ReLU's slope
         return self._gradient

@@ -124,7 +124,11 @@ def _whole_rows(blocks: Iterator[str]) -> Iterator[str]:
     held = ""
     for block in blocks:
         held += block
-        inside = held.count('"') % 2 and len(held) - held.rindex('"') < MAX_CELL
+        inside = (
+            '"' in held
+            and _count(held.encode(), '"') % 2
+            and len(held) - held.rindex('"') < MAX_CELL
+        )
         if not inside or len(held) > 4 * MAX_RECORD_BYTES:
             yield held
             held = ""
@@ -133,9 +137,10 @@ def _whole_rows(blocks: Iterator[str]) -> Iterator[str]:
 
 def _split_quickly(block: str, header: Header, row: int) -> Sheet | None:
     """None unless every line is one full row."""
+    data = block.encode()
     try:
         table = pyarrow.csv.read_csv(
-            pa.py_buffer(block.encode()),
+            pa.py_buffer(data),
             pyarrow.csv.ReadOptions(
                 column_names=header.names, use_threads=False, block_size=4 * len(block) + 1
             ),
@@ -149,12 +154,24 @@ def _split_quickly(block: str, header: Header, row: int) -> Sheet | None:
     except pa.ArrowInvalid:
         return None
     empty_row = re.compile(rf"^[{header.separator}\s\"]*\n", re.MULTILINE)
-    if table.num_rows != block.count("\n") or f'{header.separator} "' in block:
+    if table.num_rows != _count(data, "\n") or _space_before_quote(data, header.separator):
         return None
     if (table[0].null_count or table.num_columns == 1) and empty_row.search(block):
         return None
     columns = {name: table[name].combine_chunks() for name in header.names}
     return Sheet(columns, np.arange(row, row + table.num_rows), [])
+
+
+def _count(data: bytes, character: str) -> int:
+    """Several times faster than `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+
+
+def _space_before_quote(data: bytes, separator: str) -> bool:
+    """Arrow would take such a quote for part of the cell."""
+    codes = np.frombuffer(data, np.uint8)
+    spaced = (codes[1:-1] == ord(" ")) & (codes[2:] == ord('"'))
+    return bool(spaced.any() and (codes[:-2][spaced] == ord(separator)).any())
 
 
 def _split_carefully(block: str, header: Header, row: int) -> Sheet:

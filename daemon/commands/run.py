@@ -8,9 +8,6 @@ from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.daemon.live.settings import RunnerSettings
 from oddwatch.daemon.service_settings import ServiceSettings
 
-GC_AFTER = 200_000
-"""Allocations. A poll makes up to two objects a message, and frees them without the collector."""
-
 
 class Settings(ServiceSettings, RunnerSettings, KafkaSettings):
     pass
@@ -35,6 +32,5 @@ def main(settings: Settings) -> int:
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: runner.stop())
             gc.freeze()
-            gc.set_threshold(GC_AFTER)
             runner.run()
     return 0

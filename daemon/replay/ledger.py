@@ -42,7 +42,7 @@ class PromptLedger:
 
     def enter(self, chunk: Chunk) -> None:
         self._rows = _blank(max(0, _end(chunk) - self._first))
-        self._rows[chunk.batch.offset - self._first] = _entries(chunk, self._keys)
+        _enter(self._rows, chunk.batch.offset - self._first, chunk, self._keys)
 
     def settle(self, batch: Batch | None, outcome: Outcome) -> None:
         rows = outcome.batch.offset - self._first
@@ -71,7 +71,7 @@ class SpooledLedger:
 
     def enter(self, chunk: Chunk) -> None:
         if len(chunk.batch):
-            self._table(_end(chunk))[chunk.batch.offset] = _entries(chunk, self._keys)
+            _enter(self._table(_end(chunk)), chunk.batch.offset, chunk, self._keys)
 
     def settle(self, batch: Batch | None, outcome: Outcome) -> None:
         source = np.flatnonzero(outcome.batch.feed == 0)
@@ -132,8 +132,9 @@ def _end(chunk: Chunk) -> int:
     return 1 + max([last, *(reject.position for reject in chunk.rejects)])
 
 
-def _entries(chunk: Chunk, keys: Names[str]) -> Rows:
-    batch, rows = chunk.batch, _blank(len(chunk.batch))
-    rows["key"], rows["time"], rows["read"] = keys.number(batch.keys)[batch.key], batch.time, True
-    rows["label"] = False if chunk.labels is None else chunk.labels
-    return rows
+def _enter(table: Rows, rows: NDArray[np.int64], chunk: Chunk, keys: Names[str]) -> None:
+    batch = chunk.batch
+    table["key"][rows], table["time"][rows] = keys.number(batch.keys).take(batch.key), batch.time
+    table["read"][rows] = True
+    if chunk.labels is not None:
+        table["label"][rows] = chunk.labels

@@ -81,6 +81,8 @@ def _healthy(sample: Sample, errors: Floats, floor: Floats, tuning: Tuning) -> M
 def _settled(kept: Mask) -> Mask:
     """The blocks whose running filters no fault has touched, or as near to that as leaves half."""
     by_block = kept.reshape(-1, BLOCK)
+    if kept.all():
+        return by_block[:, -1]
     whole = np.asarray(by_block.all(axis=1))
     settled = np.convolve(~whole, np.ones(SETTLING))[: len(whole)] == 0
     return next(m for m in (settled, whole, by_block[:, -1], ~whole) if m.mean() >= 0.5)
@@ -130,9 +132,8 @@ def _residual_limits(sample: Sample, own: NDArray[np.floating], tuning: Tuning) 
     """`own` is each channel's standardised share of the residual, in whole blocks."""
     first, last = own[:, ::BLOCK].copy(), own[:, BLOCK - 1 :: BLOCK].copy()
     tail = _tail(last, tuning)
-    sample.fit["spike_limit"] = (
-        tuning.spike_limit * tail**1.5
-    )  # one record reaches further than a mean
+    # One record reaches further than a mean.
+    sample.fit["spike_limit"] = tuning.spike_limit * tail**1.5
     # An error that changes slowly stays large for long by chance, so it needs a higher limit.
     lasting = 2 * (first * last).sum(axis=1) / ((first**2 + last**2).sum(axis=1) + 1e-9)
     sample.fit["strain_limit"] = tail * (

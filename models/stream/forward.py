@@ -69,6 +69,7 @@ def multiply(
 def rebuild(network: Network, weights: Floats, columns: Floats) -> Floats:
     """The same pass for a whole window, which has a column for each record."""
     for depth, layer in enumerate(network.split(weights)):
-        columns = layer[:-1].T @ columns + layer[-1][:, None]
+        columns = layer[:-1].T @ columns
+        columns += layer[-1][:, None]
         columns = columns if depth % 2 else np.maximum(columns, 0, out=columns)
     return columns

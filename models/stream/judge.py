@@ -97,9 +97,7 @@ def _open(series: Record, channels: Records, tuning: Record) -> None:
 def _spreads(series: Record, channels: Records) -> bool:
     """Name the channels of a further fault. True if there are any."""
     series.since_update += 1
-    spread = (
-        series.rest >= 1 and series.since_update > UPDATE_GAP and _name(channels)
-    )
+    spread = series.rest >= 1 and series.since_update > UPDATE_GAP and _name(channels)
     series.since_update *= not spread
     held = False
     for j in range(len(channels)):

@@ -13,7 +13,7 @@ from oddwatch.models.stream.window import PROBATION, filled
 
 CLIP = 8.0
 """Training inputs are held to this many deviations, so that a kept outlier cannot wreck a step."""
-ELEMENTS = 1 << 19
+ELEMENTS = 1 << 20
 """The most window elements in one stack. Larger stacks fall out of the processor's cache."""
 
 

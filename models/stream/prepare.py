@@ -99,8 +99,11 @@ def _outliers(
     first = np.arange(len(rows)), widths.argmin(axis=1)
     middle = ranked[first] + widths[first] / 2
     # Where that range is a single value, the channel's whole spread stands in for it.
-    half = np.where(widths[first] > 0, widths[first] / 2, rows.std(axis=1) + 1e-30)
-    away = np.abs(rows - middle[:, None]) / (tuning.outside * half)[:, None]
+    half = widths[first] / 2
+    if (single := half == 0).any():
+        half[single] = rows[single].std(axis=1) + 1e-30
+    reach = tuning.outside * half
+    away = np.abs(rows - middle[:, None]) / reach[:, None]
     return find_faults(away.max(axis=0), away, suspect, tuning)
 
 
