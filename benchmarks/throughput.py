@@ -10,6 +10,7 @@ threads and children are counted; the broker is not. "Cold" is a key's first 8,1
 import argparse
 import subprocess
 import sys
+import tempfile
 import venv
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -74,7 +75,10 @@ def peer_process(
         *map(str, marks),
     ]
     command = [python, "-Wignore", HERE / "throughput_peers.py", *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    with (
+        tempfile.TemporaryDirectory() as folder,  # Quix makes one of its own wherever it runs
+        subprocess.Popen(command, stdout=subprocess.PIPE, cwd=folder) as process,
+    ):
         try:
             yield process
         finally:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from oddwatch.connectors.numbering import Numbering
+
 SECOND = 1_000_000
 """Every time is whole microseconds since the epoch, UTC."""
 
@@ -92,13 +94,10 @@ class Batch:
     def join(cls, batches: Sequence["Batch"]) -> Self:
         """The batches' rows end to end, under merged name lists."""
         fields: dict[str, Any] = {}
-        for code, table in ("key", "keys"), ("layout", "layouts"), ("state", "states"):
-            places: dict[Any, int] = {}
-            codes = []
-            for batch in batches:
-                new = [places.setdefault(name, len(places)) for name in getattr(batch, table)]
-                codes.append(np.array(new, np.int32).take(getattr(batch, code)))
-            fields[code], fields[table] = np.concatenate(codes), list(places)
+        for code, listed in NAME_LISTS.items():
+            merged = Numbering[Any]()
+            codes = [merged.number(getattr(b, listed)).take(getattr(b, code)) for b in batches]
+            fields[code], fields[listed] = np.concatenate(codes), merged.names
         for name in "time", "partition", "offset", "feed":
             fields[name] = np.concatenate([getattr(batch, name) for batch in batches])
         width = max(batch.values.shape[1] for batch in batches)
@@ -120,3 +119,5 @@ def _padded(values: NDArray[np.float64], width: int) -> NDArray[np.float64]:
 
 ROW_FIELDS = ("key", "layout", "values", "time", "partition", "offset", "feed", "state")
 """The fields of a `Batch` that hold one entry a row."""
+NAME_LISTS = {"key": "keys", "layout": "layouts", "state": "states"}
+"""Those that are places in a list of names, and that list."""

@@ -1,19 +1,19 @@
 """Pairs two feeds by key and event time."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import Batch, Layout
+from oddwatch.connectors.numbering import Numbering
 from oddwatch.daemon import join_kernel as kernel
 from oddwatch.daemon.join_kernel import CURSOR, NONE, ROW
 from oddwatch.daemon.join_settings import JoinSettings
 from oddwatch.daemon.stage import Snapshot
 
-Name = TypeVar("Name", bound=Hashable)
 Indices = NDArray[np.integer]
 
 MICROSECOND = timedelta(microseconds=1)
@@ -47,8 +47,8 @@ class Join:
         self._rows = np.zeros(0, ROW)
         self._values = np.zeros((0, 0))
         self._free_rows = _FreeList()
-        self._layouts: _Names[Layout] = _Names()
-        self._states: _Names[str] = _Names()
+        self._layouts: Numbering[Layout] = Numbering()
+        self._states: Numbering[str] = Numbering()
 
     def process(self, batch: Batch) -> Batch:
         """Take records in, and give out those whose partner, or lack of one, is settled."""
@@ -174,33 +174,6 @@ class Join:
         for field, names in ("layout", self._layouts), ("state", self._states):
             if len(names.names) > 2 * len(self._rows):
                 self._rows[field] = names.keep(self._rows[field])
-
-
-class _Names(Generic[Name]):
-    """Numbers for names that outlive the batch they came in."""
-
-    def __init__(self) -> None:
-        self.names: list[Name] = []
-        self._numbers: dict[Name, int] = {}
-
-    def number(self, names: Iterable[Name]) -> NDArray[np.int32]:
-        numbers = []
-        for name in names:
-            numbers.append(self._numbers.setdefault(name, len(self.names)))
-            if numbers[-1] == len(self.names):
-                self.names.append(name)
-        return np.array(numbers, np.int32)
-
-    def look_up(self, numbers: Indices) -> tuple[list[Name], NDArray[np.int32]]:
-        """The distinct names, and each number's place among them."""
-        distinct, place = np.unique(numbers, return_inverse=True)
-        return [self.names[number] for number in distinct.tolist()], place.astype(np.int32)
-
-    def keep(self, numbers: Indices) -> NDArray[np.int32]:
-        """Forget all other names, and give the new numbers of these."""
-        self.names, place = self.look_up(numbers)
-        self._numbers = {name: number for number, name in enumerate(self.names)}
-        return place
 
 
 class _FreeList:

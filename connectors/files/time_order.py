@@ -5,22 +5,20 @@ each slice is gathered from the chunks that reach into it.
 """
 
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import count
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oddwatch.connectors.batch import Batch
+from oddwatch.connectors.batch import NAME_LISTS, Batch
 from oddwatch.connectors.codecs.rows import Chunk, take
+from oddwatch.connectors.numbering import Numbering
 
-NAMES = {"key": "keys", "layout": "layouts", "state": "states"}
 CHUNK_ROWS = 1 << 16
 SAMPLE_EVERY = 256  # rows of a chunk, for the times from which the cuts are chosen
 FIELDS = [("time", "i8"), ("offset", "i8"), ("feed", "i1"), ("label", "?")] + [
-    (code, "i4") for code in NAMES
+    (code, "i4") for code in NAME_LISTS
 ]
 
 
@@ -38,7 +36,7 @@ class _Run(NamedTuple):
 
 def in_time_order(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """The rejects first, then the rows. Those with equal times keep their order."""
-    names: dict[str, dict[Any, int]] = {code: defaultdict(count().__next__) for code in NAMES}
+    names = {code: Numbering[Any]() for code in NAME_LISTS}
     labelled, runs, samples = False, [], []
     with tempfile.TemporaryFile() as spill:
         for chunk in chunks:
@@ -69,20 +67,19 @@ def _by_time(rows: NDArray[np.void]) -> NDArray[np.void]:
     return rows.take(np.argsort(rows["time"], kind="stable"))
 
 
-def _packed(chunk: Chunk, names: dict[str, dict[Any, int]]) -> NDArray[np.void]:
+def _packed(chunk: Chunk, names: dict[str, Numbering[Any]]) -> NDArray[np.void]:
     batch = chunk.batch
     rows = np.zeros(len(batch), [*FIELDS, ("values", "f8", batch.values.shape[1:])])
     for field in ("time", "offset", "feed", "values"):
         rows[field] = getattr(batch, field)
     rows["label"] = False if chunk.labels is None else chunk.labels
-    for code, listed in NAMES.items():
-        codes = np.array([names[code][name] for name in getattr(batch, listed)])
-        rows[code] = codes[getattr(batch, code)]
+    for code, listed in NAME_LISTS.items():
+        rows[code] = names[code].number(getattr(batch, listed)).take(getattr(batch, code))
     return rows
 
 
 def _unpacked(
-    parts: list[NDArray[np.void]], names: dict[str, dict[Any, int]], labelled: bool
+    parts: list[NDArray[np.void]], names: dict[str, Numbering[Any]], labelled: bool
 ) -> Chunk:
     fields: dict[str, Any] = {name: np.concatenate([p[name] for p in parts]) for name, _ in FIELDS}
     rows, start = len(fields["time"]), 0
@@ -91,7 +88,7 @@ def _unpacked(
         values[start : start + len(part), : part["values"].shape[1]] = part["values"]
         start += len(part)
     labels = fields.pop("label")
-    fields |= {listed: list(names[code]) for code, listed in NAMES.items()}
+    fields |= {listed: list(names[code]) for code, listed in NAME_LISTS.items()}
     batch = Batch(**fields, values=values, partition=np.zeros(rows, np.int32))
     chunk = Chunk(batch, labels if labelled else None, [])
     return take(chunk, np.argsort(batch.time, kind="stable"))

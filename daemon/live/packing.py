@@ -11,14 +11,13 @@ import safetensors.numpy
 from crc32c import crc32c
 from numpy.typing import NDArray
 
-from oddwatch.connectors.batch import ROW_FIELDS, Batch
+from oddwatch.connectors.batch import NAME_LISTS, ROW_FIELDS, Batch
 from oddwatch.connectors.errors import UserError
 
 VERSION = 1
 
 _CHECKSUM = struct.Struct("<I")  # of all that follows
 _HEADER = struct.Struct("<HI")  # the version, and the length of the JSON
-_NAMES = {"key": "keys", "layout": "layouts", "state": "states"}
 
 
 class Corrupt(Exception):
@@ -54,7 +53,7 @@ def pack_batch(batch: Batch, **meta: Any) -> bytes:
         column = getattr(batch, name)
         same = column.ndim == 1 and (column == column[:1]).all()
         arrays[name] = np.ascontiguousarray(column[:1] if same else column)
-    return pack({**meta, **{names: getattr(batch, names) for names in _NAMES.values()}}, arrays)
+    return pack({**meta, **{names: getattr(batch, names) for names in NAME_LISTS.values()}}, arrays)
 
 
 def unpack_batch(data: bytes) -> tuple[Batch, dict[str, Any]]:
@@ -64,7 +63,7 @@ def unpack_batch(data: bytes) -> tuple[Batch, dict[str, Any]]:
         name: column if len(column) == rows else column.repeat(rows)
         for name, column in arrays.items()
     }
-    fields |= {names: meta.pop(names) for names in _NAMES.values()}
+    fields |= {names: meta.pop(names) for names in NAME_LISTS.values()}
     fields["layouts"] = list(map(tuple, fields["layouts"]))
     return Batch(**fields), meta
 
@@ -72,7 +71,7 @@ def unpack_batch(data: bytes) -> tuple[Batch, dict[str, Any]]:
 def trimmed(batch: Batch) -> Batch:
     """Without the names and the columns that no row uses."""
     fields: dict[str, Any] = {}
-    for code, field in _NAMES.items():
+    for code, field in NAME_LISTS.items():
         names, codes = getattr(batch, field), getattr(batch, code)
         used = np.flatnonzero(np.bincount(codes))
         if len(used) < len(names):

@@ -12,6 +12,7 @@ from rich.console import Console
 
 from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.input_settings import DEFAULT_STEP
+from oddwatch.connectors.numbering import Numbering
 from oddwatch.daemon.commands.replay import STANDARD, Settings
 from oddwatch.daemon.pipeline import Outcome
 from oddwatch.daemon.replay import budget
@@ -19,7 +20,6 @@ from oddwatch.daemon.replay.display import MOST_ALERTS, alert_printer, print_sum
 from oddwatch.daemon.replay.history import History
 from oddwatch.daemon.replay.labels import Evaluation
 from oddwatch.daemon.replay.ledger import Ledger, PromptLedger, Sink, SpooledLedger
-from oddwatch.daemon.replay.names import Names
 from oddwatch.daemon.replay.play import Listener, play
 from oddwatch.daemon.replay.scores import ScoresWriter
 from oddwatch.daemon.replay.tally import Tally
@@ -39,7 +39,7 @@ def backtest(settings: Settings) -> None:
         # The input is opened first, so that a mistake in it empties no earlier output.
         history = History(settings, stack)
         outputs = {name: _create(path, stack) for name, path in settings.outputs.items()}
-        keys: Names[str] = Names()
+        keys: Numbering[str] = Numbering()
         evaluation, recording = Evaluation(), Recording(stack.enter_context(TemporaryFile()))
         sinks: list[Sink] = [evaluation.add] if settings.label else []
         if "scores" in outputs:
@@ -93,7 +93,7 @@ def _create(path: Path, stack: ExitStack) -> IO[bytes]:
     return sys.stdout.buffer if path == STANDARD else stack.enter_context(path.open("wb"))
 
 
-def _ledger(history: History, keys: Names[str], sinks: list[Sink], stack: ExitStack) -> Ledger:
+def _ledger(history: History, keys: Numbering[str], sinks: list[Sink], stack: ExitStack) -> Ledger:
     settings = history.settings
     if not settings.assembles and not settings.pair:
         return PromptLedger(keys, sinks)

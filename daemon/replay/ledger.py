@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import Batch
 from oddwatch.connectors.codecs.rows import Chunk
+from oddwatch.connectors.numbering import Numbering
 from oddwatch.daemon.pipeline import Outcome
-from oddwatch.daemon.replay.names import Names
 
 ROW = np.dtype(
     [("time", "i8"), ("key", "i4"), ("score", "f4"), ("read", "?"), ("alert", "?"), ("label", "?")]
@@ -36,7 +36,7 @@ class Ledger(Protocol):
 class PromptLedger:
     """For a pipeline without stages, which scores each chunk at once."""
 
-    def __init__(self, keys: Names[str], sinks: Sequence[Sink]) -> None:
+    def __init__(self, keys: Numbering[str], sinks: Sequence[Sink]) -> None:
         self._keys, self._sinks = keys, sinks
         self._first, self._rows = 0, _blank(0)
 
@@ -63,7 +63,7 @@ class SpooledLedger:
     """
 
     def __init__(
-        self, keys: Names[str], sinks: Sequence[Sink], spool: IO[bytes], step: int
+        self, keys: Numbering[str], sinks: Sequence[Sink], spool: IO[bytes], step: int
     ) -> None:
         self._keys, self._sinks, self._spool, self._step = keys, sinks, spool, step
         self._length = 0
@@ -132,7 +132,7 @@ def _end(chunk: Chunk) -> int:
     return 1 + max([last, *(reject.position for reject in chunk.rejects)])
 
 
-def _enter(table: Rows, rows: NDArray[np.int64], chunk: Chunk, keys: Names[str]) -> None:
+def _enter(table: Rows, rows: NDArray[np.int64], chunk: Chunk, keys: Numbering[str]) -> None:
     batch = chunk.batch
     table["key"][rows], table["time"][rows] = keys.number(batch.keys).take(batch.key), batch.time
     table["read"][rows] = True

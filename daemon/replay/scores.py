@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from oddwatch.connectors.files.safe_cell import safe_cell
-from oddwatch.daemon.replay.names import Names
+from oddwatch.connectors.numbering import Numbering
 
 HEADER = b"key,time,score,alert\n"
 _TEXT = pa.large_string()
 
 
 class ScoresWriter:
-    def __init__(self, out: IO[bytes], keys: Names[str]) -> None:
+    def __init__(self, out: IO[bytes], keys: Numbering[str]) -> None:
         self._out, self._keys = out, keys
         self._cells = pa.array([], _TEXT)
         out.write(HEADER)
@@ -25,7 +25,7 @@ class ScoresWriter:
         """Write rows of `ledger.ROW`. One that gave no record has only its `alert`, of 0."""
         if not len(rows):
             return
-        if new := list(self._keys)[len(self._cells) :]:
+        if new := self._keys.names[len(self._cells) :]:
             self._cells = pa.concat_arrays([self._cells, pa.array(map(_cell, new), _TEXT)])
         unread = ~rows["read"]
         key = self._cells.take(pa.array(rows["key"], mask=unread))

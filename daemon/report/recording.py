@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import Layout
+from oddwatch.connectors.numbering import Numbering
 from oddwatch.daemon.pipeline import Outcome
-from oddwatch.daemon.replay.names import Names
 
 POINTS = 160
 
@@ -42,8 +42,8 @@ class Recording:
     def __init__(self, spool: IO[bytes]) -> None:
         self._spool = spool
         self._batches = 0
-        self._keys: Names[str] = Names()
-        self._layouts: Names[Layout] = Names()
+        self._keys: Numbering[str] = Numbering()
+        self._layouts: Numbering[Layout] = Numbering()
         self._extents = np.zeros((0, 3), np.int64)  # by key: first time, last time, records
 
     def add(self, outcome: Outcome) -> None:
@@ -72,7 +72,7 @@ class Recording:
 
     def fill(self, traces: Sequence[Trace]) -> None:
         """Read the recording once, for all of the traces."""
-        layouts = list(self._layouts)
+        layouts = self._layouts.names
         self._spool.seek(0)
         for _ in range(self._batches):
             key, layout, time, score, values, expected = (np.load(self._spool) for _ in range(6))
