@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -52,7 +53,10 @@ class _LastComplaint(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if str(record.msg).startswith("Bootstrap connection to") and "Authent" not in self.text:
-            self.text = record.getMessage().partition("failed: ")[2].rpartition(" (backoff")[0]
+            cause = record.getMessage().partition("failed: ")[2].rpartition(" (backoff")[0]
+            # The deadline may cut the last attempt short, which hides why the others failed.
+            if not self.text or not re.search("Timed?Out", cause, re.IGNORECASE):
+                self.text = cause
 
 
 def _translate(properties: Mapping[str, Any]) -> dict[str, Any]:
