@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import closing
 
 import numpy as np
+from scipy.signal import lfilter
 
 from oddwatch.connectors.batch import SECOND, Batch
 from oddwatch.daemon.detection_settings import DetectionSettings
@@ -32,6 +33,28 @@ def false_alarms(keys: int, steps: int, seed: int) -> None:
         print(f"  {kind}, from a key's record {(0, *AGES)[age]:,} on: {count}")
 
 
+def long_tails(seed: int, keys: int = 20, steps: int = 50_000) -> None:
+    """Healthy channels that are far from normal: spiky noise, and skewed slow loads."""
+    random = np.random.default_rng(seed)
+    shape = steps, keys, 6
+    slow = lfilter([np.sqrt(1 - 0.9**2)], [1, -0.9], random.normal(size=shape), axis=0)
+    kinds = {
+        "Student's t(5)": random.standard_t(5, shape),
+        "t(3)": random.standard_t(3, shape),
+        "lognormal": np.exp(0.6 * slow),
+        "squared": slow**2,
+    }
+    for kind, values in kinds.items():
+        with closing(Pipeline(DetectionSettings())) as pipeline:
+            alerts = pipeline.process(_fleet(values, tuple("abcdef"))).alerts
+        ages = [(micros(a.started) - START) // SECOND for a in alerts if a.status == "open"]
+        critical = {alert.incident for alert in alerts if alert.severity == "critical"}
+        print(
+            f"{kind}, {keys * steps:,} records: {len(ages)} incidents, {len(critical)} critical; "
+            f"{sum(age < AGES[0] for age in ages)} in a key's first {AGES[0]:,}"
+        )
+
+
 def staged_faults(keys: int = 40) -> dict[str, float]:
     """The share of each kind of fault's records that are in alert."""
     decoupled = [Fault("decoupling", key, 6000, 500, channel=key % 5) for key in range(keys)]
@@ -52,9 +75,15 @@ def _curved(keys: int, steps: int, fault: int) -> Batch:
     values[fault:, :, 1] -= 0.5
     values[fault:, :, 3] += 0.5
     values += 0.02 * random.normal(size=values.shape)
+    return _fleet(values, ("flow", "gain", "power", "shake"))
+
+
+def _fleet(values: np.ndarray, channels: tuple[str, ...]) -> Batch:
+    """From readings by step, key and channel."""
+    steps, keys, width = values.shape
     times = START + SECOND * np.arange(steps).repeat(keys)
-    names, channels = list(map(str, range(keys))), ("flow", "gain", "power", "shake")
-    return Batch.of(names, np.tile(np.arange(keys), steps), channels, values.reshape(-1, 4), times)
+    names, key = list(map(str, range(keys))), np.tile(np.arange(keys), steps)
+    return Batch.of(names, key, channels, values.reshape(-1, width), times)
 
 
 def _in_alert(batch: Batch, first: int) -> float:
@@ -67,4 +96,6 @@ if __name__ == "__main__":
     parser.add_argument("--keys", type=int, default=400)
     parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=1000)
-    false_alarms(**vars(parser.parse_args()))
+    options = parser.parse_args()
+    false_alarms(options.keys, options.steps, options.seed)
+    long_tails(options.seed)
