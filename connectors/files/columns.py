@@ -23,7 +23,9 @@ CLOCK_ONLY = re.compile(r"\s*\d\d?:\d\d")
 class ColumnReader:
     """Reads the sheets of one file. A column is watched from its first number on."""
 
-    def __init__(self, names: list[str], settings: InputSettings) -> None:
+    def __init__(self, names: list[str], settings: InputSettings, plain: set[str]) -> None:
+        """`plain` is kept up to date: the channels whose latest cells were all plain numbers."""
+        self._plain = plain
         self._maker = RowMaker(settings)
         self._roles = self._maker.casting.roles(names)
         self._labelled, self._stated = settings.label is not None, settings.state is not None
@@ -77,7 +79,10 @@ class ColumnReader:
         return Block(sheet.position, cells, [layout], np.zeros(len(matrix), np.int32), matrix, {})
 
     def _numbers(self, name: str, column: pa.Array) -> np.ndarray:
-        values = numbers(respell(column, self._decimal)).values
+        spelled = respell(column, self._decimal)
+        plain = self._decimal == "point" and spelled.type == pa.float64()
+        (self._plain.add if plain and name in self._roles.channels else self._plain.discard)(name)
+        values = numbers(spelled).values
         missing = ~np.isfinite(values)
         if not missing.all():
             self._watched.add(name)

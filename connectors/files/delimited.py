@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from itertools import chain, zip_longest
 from statistics import multimode
@@ -32,7 +32,8 @@ class Header(NamedTuple):
     line: int  # how many lines come before the first row
 
 
-def sheets(blocks: Iterator[str], name: str, notes: list[str]) -> Iterator[Sheet]:
+def sheets(blocks: Iterator[str], name: str, notes: list[str], plain: Set[str]) -> Iterator[Sheet]:
+    """Columns are text. Those in `plain` are floats if they can be. It may grow or shrink."""
     head, header = "", None
     for block in blocks:  # a pipe may give one line at a time
         head += block
@@ -53,7 +54,7 @@ def sheets(blocks: Iterator[str], name: str, notes: list[str]) -> Iterator[Sheet
     header = header._replace(names=_distinct(header.names, notes))
     row = 0
     for block in _whole_rows(chain([head.split("\n", header.line)[-1]], blocks)):
-        sheet = _split_quickly(block, header, row) or _split_carefully(block, header, row)
+        sheet = _split_quickly(block, header, row, plain) or _split_carefully(block, header, row)
         row += len(sheet.position) + len(sheet.rejects)
         if len(sheet.position) or sheet.rejects:
             yield sheet
@@ -135,7 +136,7 @@ def _whole_rows(blocks: Iterator[str]) -> Iterator[str]:
     yield held
 
 
-def _split_quickly(block: str, header: Header, row: int) -> Sheet | None:
+def _split_quickly(block: str, header: Header, row: int, plain: Set[str]) -> Sheet | None:
     """None unless every line is one full row."""
     data = block.encode()
     try:
@@ -146,19 +147,20 @@ def _split_quickly(block: str, header: Header, row: int) -> Sheet | None:
             ),
             pyarrow.csv.ParseOptions(delimiter=header.separator),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(header.names, pa.string()),
+                check_utf8=False,
+                column_types={n: pa.float64() if n in plain else pa.string() for n in header.names},
                 null_values=[""],
                 strings_can_be_null=True,
             ),
         )
     except pa.ArrowInvalid:
-        return None
+        return _split_quickly(block, header, row, set()) if plain else None
     empty_row = re.compile(rf"^[{header.separator}\s\"]*\n", re.MULTILINE)
     if table.num_rows != _count(data, "\n") or _space_before_quote(data, header.separator):
         return None
     if (table[0].null_count or table.num_columns == 1) and empty_row.search(block):
         return None
-    columns = {name: table[name].combine_chunks() for name in header.names}
+    columns = {name: table[name].chunk(0) for name in header.names}
     return Sheet(columns, np.arange(row, row + table.num_rows), [])
 
 
@@ -169,6 +171,8 @@ def _count(data: bytes, character: str) -> int:
 
 def _space_before_quote(data: bytes, separator: str) -> bool:
     """Arrow would take such a quote for part of the cell."""
+    if b'"' not in data:
+        return False
     codes = np.frombuffer(data, np.uint8)
     spaced = (codes[1:-1] == ord(" ")) & (codes[2:] == ord('"'))
     return bool(spaced.any() and (codes[:-2][spaced] == ord(separator)).any())

@@ -71,6 +71,7 @@ class Table(Generic[S]):
         self._source = source
         self._paired = paired
         self._notes: list[str] = []
+        self._plain: set[str] = set()
         self._columns: ColumnReader | None = None
         if source.magic == parquet.MAGIC:
             self.format = "Parquet"
@@ -88,7 +89,9 @@ class Table(Generic[S]):
             self.format, self.chunks = "Influx line protocol", self._open_lines(text)
         else:
             self.format = "CSV"
-            self.chunks = self._open_sheets(lambda n: delimited.sheets(text(), source.name, n))
+            self.chunks = self._open_sheets(
+                lambda notes: delimited.sheets(text(), source.name, notes, self._plain)
+            )
 
     @property
     def progress(self) -> float | None:
@@ -145,7 +148,7 @@ class Table(Generic[S]):
 
         self.head = dict((join_time(first, *split) if split else first).columns)
         self._settle(lambda name: (sheet.columns[name] for sheet in sheets()))
-        reader = self._columns = ColumnReader(list(self.head), self.settings)
+        reader = self._columns = ColumnReader(list(self.head), self.settings, self._plain)
 
         def chunk(sheet: Sheet) -> Chunk:
             self.rows += len(sheet.position) + len(sheet.rejects)

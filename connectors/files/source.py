@@ -14,7 +14,7 @@ from oddwatch.connectors.codecs.limits import MAX_RECORD_BYTES
 from oddwatch.connectors.errors import UserError
 
 STDIN = "-"
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 21
 
 
 class Source:

@@ -215,3 +215,30 @@ def test_damaged_files_give_rows_or_a_clear_error(read, name):
 def test_a_formula_is_kept_as_text(text):
     assert safe_cell(text) == f"'{text}"
     assert safe_cell(f"pump{text}") == f"pump{text}"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_cells_mean_the_same_wherever_the_blocks_end(read, monkeypatch, seed):
+    chance = random.Random(seed)
+    odd = [
+        "",
+        " ",
+        " 2.5 ",
+        '"3.5"',
+        "Bad",
+        "nan",
+        "inf",
+        "1e3",
+        "+4",
+        "0x10",
+        "(2)",
+        "1_0",
+        "true",
+    ]
+    cells = [chance.choice(odd) if n % 9 == 8 else f"{n}.25" for n in range(400)]
+    text = "pump,a,b\n" + "".join(f"00{n % 3},{cell},{n}.5\n" for n, cell in enumerate(cells))
+    whole = read(text, key=["pump"])
+    monkeypatch.setattr(source, "BLOCK_BYTES", 40)
+    pieces = read(text, key=["pump"])
+    assert (pieces.rows, pieces.notes) == (whole.rows, whole.notes)
+    assert {row[1] for row in pieces.rows} == {"000", "001", "002"}
