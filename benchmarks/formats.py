@@ -2,8 +2,9 @@
 
     python -m benchmarks.formats [--rows N] [--channels N]
 
-A value is one reading of one channel. A tag message spends several fields on each value, so its
-speed per field is shown too.
+Messages are decoded as many at a time as the daemon takes from a backlog. A value is one reading
+of one channel. A tag message spends several fields on each value, so its speed per field is shown
+too.
 """
 
 import argparse
@@ -23,16 +24,16 @@ from oddwatch.connectors.codecs.parser import Parser
 from oddwatch.connectors.files.reader import open_table
 from oddwatch.connectors.input_settings import InputSettings
 from oddwatch.daemon.assemble import Assemble
+from oddwatch.daemon.live.source import PIECE
 
 KEYS = 200
-POLL = 2000
 REPEATS = 3
 
 
 def polls(messages: list[Message]) -> list[Messages]:
     found = []
-    for start in range(0, len(messages), POLL):
-        keys, values = map(list, zip(*messages[start : start + POLL], strict=True))
+    for start in range(0, len(messages), PIECE):
+        keys, values = map(list, zip(*messages[start : start + PIECE], strict=True))
         offset = np.arange(start, start + len(keys))
         found.append(Messages("t", keys, values, np.zeros(len(keys), np.int32), offset, offset))
     return found

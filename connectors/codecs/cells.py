@@ -21,6 +21,7 @@ WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(
 )
 """Text that stands for a number, or for a missing one."""
 
+TRIAL_CELLS = 64
 PLAIN_NUMBER = r"^-?\d+(\.\d+)?([eE][-+]?\d+)?$"
 
 
@@ -109,16 +110,22 @@ def cell_at(column: Column, row: int) -> Any:
     return column[row].as_py() if isinstance(column, pa.Array) else column[row]
 
 
+def cast(column: pa.Array, kind: pa.DataType, safe: bool = True) -> pa.Array:
+    """Arrow's cast. That words an error for every bad cell, so a few cells are tried first."""
+    column[:TRIAL_CELLS].cast(kind, safe=safe)
+    return column.cast(kind, safe=safe)
+
+
 def plain_numbers(column: Column) -> NDArray[np.float64] | None:
     """The quick way, for a column with nothing odd in it."""
-    if number(first := cell_at(column, 0)) is None:  # Arrow is slow to fail on a column of text
+    if number(first := cell_at(column, 0)) is None:
         return None
     try:
         if isinstance(column, list):
             if not isinstance(first, str):
                 return np.frombuffer(struct.Struct(f"{len(column)}d").pack(*column))
             column = pa.array(column, pa.string())
-        return pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        return cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except (struct.error, pa.ArrowException, TypeError, OverflowError):
         return None
 

@@ -34,7 +34,7 @@ from oddwatch.connectors.codecs.template import Template, template_like
 from oddwatch.connectors.input_settings import MESSAGE_KEY, InputSettings
 
 MAX_MISSES = 3  # new templates that may turn out useless in one batch
-MIN_BYTES = 2000  # less than this is quicker to read without a template
+MIN_BYTES = 4000  # less than this is quicker to read without a template
 
 
 class Decoder:

@@ -20,6 +20,7 @@ Reason = Literal[
     "no_tag",
     "no_channels",
     "bad_time",
+    "future_time",
     "bad_quality",
     "unknown_schema",
 ]

@@ -12,7 +12,15 @@ from dateutil import parser
 from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import SECOND
-from oddwatch.connectors.codecs.cells import Coded, Column, cell_at, number, plain_numbers, text
+from oddwatch.connectors.codecs.cells import (
+    Coded,
+    Column,
+    cast,
+    cell_at,
+    number,
+    plain_numbers,
+    text,
+)
 from oddwatch.connectors.codecs.limits import quote
 from oddwatch.connectors.input_settings import InputSettings
 
@@ -80,7 +88,7 @@ class TimeReader:
         try:
             array = column if isinstance(column, pa.Array) else pa.array(column, pa.string())
             zoned = bool(getattr(array.type, "tz", None) if typed else _names_zone(first))
-            array = array.cast(pa.timestamp("ns", "UTC" if zoned else None))
+            array = cast(array, pa.timestamp("ns", "UTC" if zoned else None))
         except (pa.ArrowException, TypeError):
             return None
         if array.null_count:
