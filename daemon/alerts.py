@@ -1,6 +1,6 @@
 """The alert: one JSON object for each change of an incident."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 import msgspec
@@ -12,6 +12,17 @@ Reason = Literal["recovered", "accepted", "learned", "muted", "retired", "expire
 
 WHOLE_FEED = "*"
 """The key of the incident that says that nothing at all is arriving."""
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def moment(time: int) -> datetime:
+    return _EPOCH + time * _MICROSECOND
+
+
+def micros(when: datetime) -> int:
+    return (when - _EPOCH) // _MICROSECOND
 
 
 class Channel(msgspec.Struct):

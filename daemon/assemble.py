@@ -28,7 +28,7 @@ class _Machine(dict[str | None, int]):
 
     def __init__(self, key: str, feed: int, grid: TagGrid) -> None:
         self.key, self.feed, self._grid = key, feed, grid
-        self.slot = grid.machines.take()
+        self.slot = int(grid.machines.take(1)[0])
         self.states: list[str] = []
         self._layout: Layout = ()
         grid.machines.rows["first"][self.slot] = self[STATE]
@@ -36,7 +36,7 @@ class _Machine(dict[str | None, int]):
     def __missing__(self, tag: str | None) -> int:
         if len(self) > MAX_FIELDS:
             return END
-        series = self[tag] = self._grid.series.take()
+        series = self[tag] = int(self._grid.series.take(1)[0])
         return series
 
     def link(self) -> None:

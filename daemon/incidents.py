@@ -2,29 +2,17 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
 from operator import itemgetter
 
 import msgspec
 
-from oddwatch.daemon.alerts import Alert, Kind, Reason, Severity, Status
+from oddwatch.daemon.alerts import Alert, Kind, Reason, Severity, Status, micros, moment
 from oddwatch.daemon.summary import summarise
 from oddwatch.models.stream.series import Series
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_MICROSECOND = timedelta(microseconds=1)
 
 Topic = tuple[str, str]
 """What an incident is about: `anomaly`, `drift` or `stuck` and an operating state, or `silent` or
 `feed` and a feed. A key has at most one open incident on each."""
-
-
-def moment(time: int) -> datetime:
-    return _EPOCH + time * _MICROSECOND
-
-
-def micros(when: datetime) -> int:
-    return (when - _EPOCH) // _MICROSECOND
 
 
 @dataclass(eq=False)

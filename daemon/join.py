@@ -1,6 +1,6 @@
 """Pairs two feeds by key and event time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from oddwatch.connectors.batch import Batch, Layout
 from oddwatch.connectors.numbering import Numbering
 from oddwatch.daemon import join_kernel as kernel
-from oddwatch.daemon.join_kernel import CURSOR, NONE, ROW
+from oddwatch.daemon.join_kernel import NONE, ROW
 from oddwatch.daemon.join_settings import JoinSettings
+from oddwatch.daemon.pool import Pool
 from oddwatch.daemon.stage import Snapshot
-
-Indices = NDArray[np.integer]
 
 MICROSECOND = timedelta(microseconds=1)
 STORED = ("time", "offset", "partition", "feed", "used")
@@ -41,12 +40,10 @@ class Join:
             buffer=settings.pair_buffer,
         )
         self._slots: dict[str, int] = {}
-        self._cursors = np.zeros(0, CURSOR)
-        self._free_slots = _FreeList()
+        self._cursors = Pool(kernel.NEW_CURSOR)
         # The waiting records of all keys share one pool, so memory follows what is held.
-        self._rows = np.zeros(0, ROW)
+        self._rows = Pool(np.zeros(1, ROW))
         self._values = np.zeros((0, 0))
-        self._free_rows = _FreeList()
         self._layouts: Numbering[Layout] = Numbering()
         self._states: Numbering[str] = Numbering()
 
@@ -66,22 +63,22 @@ class Join:
             state=self._states.number(batch.states)[batch.state],
         )
         key = batch.key.astype(np.intp)
-        events = kernel.push(self._cursors, self._rows, self._rules, slots, key, rows)
+        events = kernel.push(self._cursors.rows, self._rows.rows, self._rules, slots, key, rows)
         return self._release(batch.keys, events)
 
     def finish(self) -> Batch:
         """Give out everything still held, at the end of a file."""
         slots = np.fromiter(self._slots.values(), np.intp)
-        events = kernel.flush(self._cursors, self._rows, self._rules, slots)
+        events = kernel.flush(self._cursors.rows, self._rows.rows, self._rules, slots)
         return self._release(list(self._slots), events)
 
     def snapshot(self, key: str) -> Snapshot | None:
         """The key's waiting records, and what is known of its feeds' pace."""
         if key not in self._slots:
             return None
-        cursor = self._cursors[self._slots[key]]
-        held = kernel.held(self._cursors, self._rows, self._slots[key])
-        rows = self._rows[held]
+        cursor = self._cursors.rows[self._slots[key]]
+        held = kernel.held(self._cursors.rows, self._rows.rows, self._slots[key])
+        rows = self._rows.rows[held]
         layouts, layout = self._layouts.look_up(rows["layout"])
         states, state = self._states.look_up(rows["state"])
         meta = {name: cursor[name].tolist() for name in REMEMBERED}
@@ -96,51 +93,48 @@ class Join:
         self.drop([key])
         (slot,) = self._slots_of([key])
         for name in REMEMBERED:
-            self._cursors[slot][name] = meta[name]
+            self._cursors.rows[slot][name] = meta[name]
         rows = self._store(
             arrays["values"],
             layout=self._layouts.number(map(tuple, meta["layouts"]))[arrays["layout"]],
             state=self._states.number(meta["states"])[arrays["state"]],
             **{name: arrays[name] for name in STORED},
         )
-        kernel.enqueue(self._cursors, self._rows, slot, rows)
+        kernel.enqueue(self._cursors.rows, self._rows.rows, slot, rows)
 
     def drop(self, keys: Iterable[str]) -> None:
         """Forget the keys."""
         for key in keys:
             if (slot := self._slots.pop(key, None)) is not None:
-                self._free_rows.give(kernel.held(self._cursors, self._rows, slot))
-                self._free_slots.give([slot])
+                self._rows.give_back(kernel.held(self._cursors.rows, self._rows.rows, slot))
+                self._cursors.give_back([slot])
 
     def _slots_of(self, keys: list[str]) -> list[int]:
         if new := [key for key in dict.fromkeys(keys) if key not in self._slots]:
-            slots = self._free_slots.take(len(new))
-            self._cursors = _grown(self._cursors, self._free_slots.capacity)
-            self._cursors[slots] = kernel.NEW_CURSOR
+            slots = self._cursors.take(len(new))
             self._slots.update(zip(new, slots.tolist(), strict=True))
         return [self._slots[key] for key in keys]
 
     def _store(self, values: NDArray[np.float64], **fields: Any) -> NDArray[np.intp]:
         """Copy records into the pool, and say where they are."""
-        rows = self._free_rows.take(len(values))
-        self._rows = _grown(self._rows, self._free_rows.capacity)
-        self._values = _grown(self._values, self._free_rows.capacity)
-        if (wider := values.shape[1] - self._values.shape[1]) > 0:
-            self._values = np.pad(self._values, [(0, 0), (0, wider)], constant_values=np.nan)
+        rows = self._rows.take(len(values))
+        more = np.subtract((len(self._rows.rows), values.shape[1]), self._values.shape).clip(0)
+        if more.any():
+            self._values = np.pad(self._values, [(0, n) for n in more], constant_values=np.nan)
         self._values[rows, : values.shape[1]] = values
         self._values[rows, values.shape[1] :] = np.nan
         for name, column in fields.items():
-            self._rows[name][rows] = column
+            self._rows.rows[name][rows] = column
         return rows
 
     def _release(self, keys: list[str], events: NDArray[np.intp]) -> Batch:
         """Turn the kernel's events into rows, and free the records that they finish with."""
-        self._free_rows.give(events[:, kernel.RECORD])
+        self._rows.give_back(events[:, kernel.RECORD])
         key, record, partner = events[events[:, kernel.PARTNER] != kernel.SPENT].T
-        rows, paired = self._rows.take(record), partner != NONE
+        rows, paired = self._rows.rows.take(record), partner != NONE
 
         # A row's layout follows from its feed, its own layout and its partner's.
-        theirs = np.where(paired, self._rows["layout"][partner] + 1, 0)
+        theirs = np.where(paired, self._rows.rows["layout"][partner] + 1, 0)
         shape = (2, len(self._layouts.names) + 1, len(self._layouts.names) + 1)
         kind = np.ravel_multi_index((rows["feed"], rows["layout"], theirs), shape)
         kinds, layout = np.unique(kind, return_inverse=True)
@@ -172,32 +166,5 @@ class Join:
     def _forget_names(self) -> None:
         """Keep ever-changing layouts or states from growing without bound."""
         for field, names in ("layout", self._layouts), ("state", self._states):
-            if len(names.names) > 2 * len(self._rows):
-                self._rows[field] = names.keep(self._rows[field])
-
-
-class _FreeList:
-    """The unused indices of an array that doubles when they run out."""
-
-    def __init__(self) -> None:
-        self.capacity = 0
-        self._stack = np.zeros(0, np.intp)
-        self._count = 0
-
-    def take(self, count: int) -> NDArray[np.intp]:
-        if count > self._count:
-            old, self.capacity = self.capacity, max(2 * self.capacity, self.capacity + count)
-            self._stack = _grown(self._stack, self.capacity)
-            self.give(np.arange(old, self.capacity))
-        self._count -= count
-        return self._stack[self._count : self._count + count].copy()
-
-    def give(self, indices: Indices | Sequence[int]) -> None:
-        self._stack[self._count : self._count + len(indices)] = indices
-        self._count += len(indices)
-
-
-def _grown(array: NDArray[Any], length: int) -> NDArray[Any]:
-    if length == len(array):
-        return array
-    return np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])
+            if len(names.names) > 2 * len(self._rows.rows):
+                self._rows.rows[field] = names.keep(self._rows.rows[field])

@@ -11,15 +11,16 @@ from oddwatch.connectors.errors import UserError
 from oddwatch.daemon import findings, snapshots
 from oddwatch.daemon.alerts import Alert, Reason
 from oddwatch.daemon.detection_settings import DetectionSettings
-from oddwatch.daemon.incidents import Announcer, Key, micros
+from oddwatch.daemon.incidents import Announcer, Key
 from oddwatch.daemon.mutes import Mute, covers, muted_rows
 from oddwatch.daemon.roster import Roster
 from oddwatch.daemon.stage import Snapshot, Stage
-from oddwatch.daemon.stats import SCORE_BUCKETS, KeyState, KeyStatus, OpenIncident, Stats
+from oddwatch.daemon.stats import KeyStatus, OpenIncident, Stats
 from oddwatch.daemon.watchman import Watchman
 from oddwatch.models.stream import settle
 from oddwatch.models.stream.defaults import WARMUP
-from oddwatch.models.stream.detector import Detector, Table
+from oddwatch.models.stream.detector import Detector
+from oddwatch.models.stream.lineup import Table
 from oddwatch.models.stream.series import Series
 
 WARMING_IDLE, CROWDED_IDLE = 7 * 86_400 * SECOND, 3_600 * SECOND
@@ -110,7 +111,8 @@ class Pipeline:
         rows, too_wide = self._detector.score(table, listen, self._explain)
         refused = self._refuse((numbers < 0).nonzero()[0], "too_many_states")
         refused += self._refuse(too_wide, "too_many_channels")
-        self._count(rows.score[~np.isnan(rows.score)], int(rows.late.sum()))
+        self.stats.add(rows.score, rows.late)
+        self.stats.follow(self._detector.retrainer)
         expected = rows.expected if self._explain else None
         return Outcome(batch, rows.score, rows.alert, expected, self._announcer.take(), refused)
 
@@ -118,17 +120,6 @@ class Pipeline:
         if len(rows):
             self.stats.refused[reason] += len(rows)
         return [(row, reason) for row in rows.tolist()]
-
-    def _count(self, scores: NDArray[np.float32], late: int) -> None:
-        stats, retrainer = self.stats, self._detector.retrainer
-        below = [0, *(int(np.count_nonzero(scores <= bound)) for bound in SCORE_BUCKETS)]
-        stats.score_counts = (stats.score_counts + np.diff(below)).tolist()
-        stats.score_sum += float(scores.sum())
-        stats.late += late
-        totals, stats.retrain_backlog = retrainer.totals, retrainer.backlog
-        stats.retrains, stats.retrain_failures = totals.retrains, totals.failures
-        stats.retrain_seconds, stats.trained_rows = totals.seconds, totals.rows
-        stats.trimmed_rows = totals.trimmed
 
     def tick(self, now: int | None = None) -> list[Alert]:
         """Look for silence.
@@ -147,7 +138,7 @@ class Pipeline:
         for watchman in self._watchmen:
             watchman.tick(now, elapsed)
         self._expire(now)
-        self._count(np.zeros(0, np.float32), 0)
+        self.stats.follow(self._detector.retrainer)
         return self._announcer.take()
 
     def _expire(self, now: int) -> None:
@@ -238,37 +229,14 @@ class Pipeline:
         latest = np.max([keys["last"] for keys in rhythms], axis=0).tolist()
         found = []
         for number, key in self._roster.keys.items():
-            generation = max([series.generation for series in key.series.values()], default=0)
-            warmed = (
-                1.0 if generation else max([s.progress for s in key.series.values()], default=0)
-            )
-            state: KeyState = (
-                "incident" if key.incidents else "healthy" if generation else "warming"
-            )
-            if state == "incident" and all(topic == "feed" for topic, _ in key.incidents):
-                state = "healthy"
             now = max(latest[number], self._last_tick or 0)
-            if self._mutes and covers(self._mutes, key.name, now, now):
-                state = "muted"
-            found.append(
-                KeyStatus(key.name, state, records[number], warmed, latest[number], generation)
-            )
+            muted = bool(self._mutes) and covers(self._mutes, key.name, now, now)
+            found.append(KeyStatus.of(key, records[number], latest[number], muted))
         return found
 
     def open_incidents(self) -> list[OpenIncident]:
-        return [
-            OpenIncident(
-                last.key,
-                last.kind,
-                last.severity,
-                micros(last.started),
-                last.score,
-                last.channels[0].name if last.channels else "",
-                last.backlog,
-            )
-            for key in self._announcer.troubled.values()
-            for last in key.incidents.values()
-        ]
+        troubled = self._announcer.troubled.values()
+        return [OpenIncident.of(last) for key in troubled for last in key.incidents.values()]
 
     def close(self) -> None:
         """Stop the trainer. Blocks until the stack that it is training is done."""

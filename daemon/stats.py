@@ -2,9 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
-from oddwatch.daemon.alerts import Kind, Severity
+import numpy as np
+from numpy.typing import NDArray
+
+from oddwatch.daemon.alerts import Alert, Kind, Severity, micros
+
+if TYPE_CHECKING:  # `oddwatch status` needs no model
+    from oddwatch.daemon.incidents import Key
+    from oddwatch.models.stream.retrainer import Retrainer
 
 KeyState = Literal["warming", "healthy", "incident", "muted"]
 
@@ -20,6 +27,12 @@ class OpenIncident(NamedTuple):
     channel: str  # the one most at fault, or ""
     backlog: bool  # known only from old records so far, so it must not page
 
+    @classmethod
+    def of(cls, last: Alert) -> Self:
+        channel = last.channels[0].name if last.channels else ""
+        started = micros(last.started)
+        return cls(last.key, last.kind, last.severity, started, last.score, channel, last.backlog)
+
 
 class KeyStatus(NamedTuple):
     key: str
@@ -28,6 +41,15 @@ class KeyStatus(NamedTuple):
     warmed: float  # 0 to 1
     last_time: int
     generation: int
+
+    @classmethod
+    def of(cls, key: "Key", records: int, last_time: int, muted: bool) -> Self:
+        generation = max([series.generation for series in key.series.values()], default=0)
+        warmed = 1.0 if generation else max([s.progress for s in key.series.values()], default=0)
+        state: KeyState = "healthy" if generation or key.incidents else "warming"
+        if any(kind != "feed" for kind, _ in key.incidents):  # it only keeps the whole feed's
+            state = "incident"
+        return cls(key.name, "muted" if muted else state, records, warmed, last_time, generation)
 
 
 @dataclass
@@ -44,3 +66,16 @@ class Stats:
     retrain_backlog: int = 0  # now, not a total
     trained_rows: int = 0
     trimmed_rows: int = 0
+
+    def add(self, scores: NDArray[np.float32], late: NDArray[np.bool_]) -> None:
+        scores = scores[~np.isnan(scores)]
+        below = [0, *(int(np.count_nonzero(scores <= bound)) for bound in SCORE_BUCKETS)]
+        self.score_counts = (self.score_counts + np.diff(below)).tolist()
+        self.score_sum += float(scores.sum())
+        self.late += int(late.sum())
+
+    def follow(self, retrainer: "Retrainer") -> None:
+        totals, self.retrain_backlog = retrainer.totals, retrainer.backlog
+        self.retrains, self.retrain_failures = totals.retrains, totals.failures
+        self.retrain_seconds, self.trained_rows = totals.seconds, totals.rows
+        self.trimmed_rows = totals.trimmed

@@ -11,6 +11,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from oddwatch.daemon.pool import Pool
+
 NEVER = -(1 << 62)
 END = -1  # of a list of series; as a reading's series, it only moves the machine's clock
 HELD = -1  # the last cell
@@ -39,42 +41,26 @@ class Rows(NamedTuple):
     values: NDArray[np.float64]  # of all rows, end to end
 
 
-class Pool:
-    """Rows of a record array that are lent out and given back."""
-
-    def __init__(self, **fields: tuple[Any, ...]) -> None:
-        """Each field is given as its first value, followed by its shape."""
-        dtype = np.dtype([(name, type(spec[0]), spec[1:]) for name, spec in fields.items()])
-        self._blank = np.array([tuple(spec[0] for spec in fields.values())], dtype)
-        self.rows = self._blank[:0]
-        self._free: list[int] = []
-
-    def take(self) -> int:
-        if not self._free:
-            size = len(self.rows)
-            self.rows = np.concatenate([self.rows, self._blank.repeat(size // 2 + 1)])
-            self._free = list(range(len(self.rows) - 1, size - 1, -1))
-        return self._free.pop()
-
-    def give_back(self, rows: list[int]) -> None:
-        self.rows[rows] = self._blank
-        self._free += rows
+def _blank(**fields: tuple[Any, ...]) -> NDArray[Any]:
+    """Each field is given as its value, followed by its shape."""
+    dtype = np.dtype([(name, type(spec[0]), spec[1:]) for name, spec in fields.items()])
+    return np.array(tuple(spec[0] for spec in fields.values()), dtype)
 
 
 class TagGrid:
     def __init__(self, step: int, lateness: int, hold: int) -> None:
         self.step, self.lateness, self.hold = step, lateness, hold
         self.ring = lateness // step + 2
-        self.series = Pool(
-            next=(END,), seen=(False,), time=(NEVER, self.ring + 1), value=(np.nan, self.ring + 1)
-        )
-        self.machines = Pool(
+        cells = self.ring + 1
+        series = _blank(next=(END,), seen=(False,), time=(NEVER, cells), value=(np.nan, cells))
+        machine = _blank(
             first=(END,),
             newest=(NEVER,),  # time
             open_from=(NEVER,),  # step
             used=(False, self.ring),
             origin=(0, self.ring, 2),  # the partition and offset of each step's last reading
         )
+        self.series, self.machines = Pool(series), Pool(machine)
 
     def put(self, readings: NDArray[Any]) -> tuple[Rows, int]:
         """The rows that the readings closed, and how many readings came after their own row."""

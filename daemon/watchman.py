@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from oddwatch.daemon.alerts import WHOLE_FEED
-from oddwatch.daemon.incidents import Announcer, Key, Topic, micros
+from oddwatch.daemon.alerts import WHOLE_FEED, micros
+from oddwatch.daemon.incidents import Announcer, Key, Topic
 from oddwatch.daemon.mutes import Mute, covers
 from oddwatch.daemon.silence import SHORTEST, Gap, Silence
 

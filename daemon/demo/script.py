@@ -6,8 +6,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.table import Table
 
-from oddwatch.daemon.alerts import Alert
-from oddwatch.daemon.incidents import micros
+from oddwatch.daemon.alerts import Alert, micros
 from oddwatch.daemon.settings import format_duration
 from oddwatch.daemon.simulator import Fault, Fleet
 from oddwatch.daemon.terminal import plain

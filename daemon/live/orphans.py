@@ -6,8 +6,8 @@ from contextlib import suppress
 import msgspec
 
 from oddwatch.connectors.log import Log, read_topic
-from oddwatch.daemon.alerts import Alert
-from oddwatch.daemon.incidents import Announcer, Key, micros
+from oddwatch.daemon.alerts import Alert, micros
+from oddwatch.daemon.incidents import Announcer, Key
 
 
 def resolve(

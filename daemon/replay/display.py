@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-from oddwatch.daemon.incidents import moment
+from oddwatch.daemon.alerts import moment
 from oddwatch.daemon.pipeline import Outcome
 from oddwatch.daemon.replay.history import History
 from oddwatch.daemon.replay.labels import Figure

@@ -8,8 +8,7 @@ from typing import get_args
 
 import numpy as np
 
-from oddwatch.daemon.alerts import Alert, Severity
-from oddwatch.daemon.incidents import moment
+from oddwatch.daemon.alerts import Alert, Severity, moment
 from oddwatch.daemon.pipeline import Outcome
 
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oddwatch.daemon.alerts import Alert
-from oddwatch.daemon.incidents import moment
+from oddwatch.daemon.alerts import Alert, moment
 from oddwatch.daemon.replay.tally import SEVERITIES
 from oddwatch.daemon.report.recording import POINTS, Trace
 

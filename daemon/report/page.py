@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
-from oddwatch.daemon.incidents import micros, moment
+from oddwatch.daemon.alerts import micros, moment
 from oddwatch.daemon.replay.labels import Figure
 from oddwatch.daemon.replay.tally import Incident, Tally, gravity
 from oddwatch.daemon.report import charts

@@ -1,13 +1,12 @@
 """Scores batches of mixed series, and keeps each one's model up to date."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oddwatch.models.stream.defaults import WARMUP
 from oddwatch.models.stream.judge import REQUEST, SWITCH
+from oddwatch.models.stream.lineup import Indices, Lineup, Names, Table
 from oddwatch.models.stream.loop import CURSOR, END, EVENTS, SLOT, TASK_COLUMNS, Options, Rows
 from oddwatch.models.stream.retrainer import Retrainer
 from oddwatch.models.stream.series import JOINING, Series
@@ -16,28 +15,12 @@ from oddwatch.models.stream.shelf import Shelf, widen, widen_blocks
 from oddwatch.models.stream.state import network_for
 from oddwatch.models.stream.tuning import Tuning
 
-Names = tuple[str, ...]
-Indices = NDArray[Any]
 Listener = Callable[[Series, int, int], None]
 """Hears a series' events (see `judge`) and the row that caused them, before its next row."""
 
 MAX_CHANNELS = 1024
 SECOND_FEED = "1/"
 """In a pair, the prefix of the second feed's channels. The first feed's sort before it."""
-
-
-class Table(NamedTuple):
-    """Row `i` belongs to series `series[i]`, and has the channels `layouts[layout[i]]`.
-
-    A row of series -1 is passed over.
-    """
-
-    series: Indices
-    layouts: Sequence[Names]
-    layout: Indices
-    values: NDArray[np.float64]
-    time: NDArray[np.int64]
-    muted: NDArray[np.bool_]
 
 
 class Detector:
@@ -143,82 +126,31 @@ class Detector:
         small = table.series.astype(np.int16) if len(self._places) < 1 << 15 else table.series
         order, refused = np.argsort(small, kind="stable")[np.count_nonzero(small < 0) :], []
         while len(order):
-            # A row with a channel that is new to its series waits, with the series' later rows.
             numbers = table.series[order]
-            groups = self._groups(table, order, numbers)
+            schema = self._places[numbers, 0]
+            lineup = Lineup(table, order, self._names, schema)
+            # A row with a channel that is new to its series waits, with the series' later rows.
+            novel = lineup.novel()[order].nonzero()[0]
+            firsts = novel[np.unique(numbers[novel], return_index=True)[1]].tolist()
             waiting = np.zeros(len(order), bool)
-            firsts: list[int] = []
-            novel = np.sort(np.concatenate([self._novel(table, order, *group) for group in groups]))
-            for first in novel[np.unique(numbers[novel], return_index=True)[1]]:
-                waiting[first : np.searchsorted(numbers, numbers[first], "right")] = True
-                firsts.append(int(first))
-            if not waiting.all():
-                self._score_known(table, groups, order, waiting, out, listener)
             for first in firsts:
-                row = order[first]
-                layout = table.layouts[table.layout[row]]
-                names = [
-                    n
-                    for n, value in zip(layout, table.values[row], strict=False)
-                    if np.isfinite(value)
-                ]
-                if not self.extend(self.series[numbers[first]], names, int(table.time[row])):
+                waiting[first : np.searchsorted(numbers, numbers[first], "right")] = True
+
+            if len(ready := order[~waiting & (schema > 0)]):
+                values = lineup.values()
+                expected = np.full((len(out.expected), values.shape[1]), np.nan)
+                rows = out._replace(values=values, expected=expected)
+                self._run(rows, ready, table.series[ready], listener)
+                if explain:
+                    lineup.put_back(expected, out.expected, ready)
+            for first in firsts:
+                row, series = order[first], self.series[numbers[first]]
+                if not self.extend(series, table.present(row), int(table.time[row])):
                     refused.append(row)
                     waiting[first] = False
             order = order[waiting]
         self.retrainer.start()
         return out, np.array(refused, np.int64)
-
-    def _groups(
-        self, table: Table, order: Indices, numbers: Indices
-    ) -> list[tuple[Names, Names, Indices]]:
-        """Split positions in `order` by the series' channels and the row's."""
-        code = self._places[numbers, 0] * len(table.layouts) + table.layout[order]
-        ranked = np.argsort(code, kind="stable")
-        groups = []
-        for positions in np.split(ranked, np.diff(code[ranked]).nonzero()[0] + 1):
-            schema, layout = divmod(code[positions[0]], len(table.layouts))
-            groups.append((self._names[schema], table.layouts[layout], positions))
-        return groups
-
-    @staticmethod
-    def _novel(
-        table: Table, order: Indices, names: Names, layout: Names, positions: Indices
-    ) -> Indices:
-        known = set(names)
-        extra = [j for j, name in enumerate(layout) if name not in known]
-        if not extra:
-            return positions[:0]
-        return positions[np.isfinite(table.values[order[positions, None], extra]).any(axis=1)]
-
-    def _score_known(
-        self,
-        table: Table,
-        groups: list[tuple[Names, Names, Indices]],
-        order: Indices,
-        waiting: NDArray[np.bool_],
-        out: Rows,
-        listener: Listener,
-    ) -> None:
-        """Line the values up with their series' channels, and run the rows that do not wait."""
-        moves = []
-        rows = out._replace(values=np.ascontiguousarray(table.values))
-        if any(names != layout for names, layout, _ in groups):
-            shape = len(table.values), max(len(names) for names, _, _ in groups)
-            expected = np.full((len(out.expected), shape[1]), np.nan)
-            rows = out._replace(values=np.full(shape, np.nan), expected=expected)
-            for names, layout, positions in groups:
-                chosen = order[positions[~waiting[positions]], None]
-                place = {name: j for j, name in enumerate(names)}
-                source = [j for j, name in enumerate(layout) if name in place]
-                target = [place[layout[j]] for j in source]
-                rows.values[chosen, target] = table.values[chosen, source]
-                moves.append((chosen, source, target))
-        order = order[~waiting & (self._places[table.series[order], 0] > 0)]
-        if len(order):
-            self._run(rows, order, table.series[order], listener)
-        for chosen, source, target in moves if len(out.expected) else ():
-            out.expected[chosen, source] = rows.expected[chosen, target]
 
     def _run(self, rows: Rows, order: Indices, numbers: Indices, listener: Listener) -> None:
         starts = np.r_[0, np.diff(numbers).nonzero()[0] + 1]

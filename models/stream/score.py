@@ -57,7 +57,7 @@ def score(
     level, strain, spike = _alone(views, tuning)
     strain = max(strain, series.pair_strain)
     alone = sensitivity * max(level, strain, spike)
-    series.score = max(sensitivity * joint, min(alone, alone**tuning.alone))
+    series.score = max(sensitivity * joint, alone**tuning.alone if alone > 1 else alone)
     series.size = sensitivity * max(joint, level, strain)
     # A healthy strain is not far below the easing point, so high sensitivity must not lift it.
     series.level, series.strain = sensitivity * level, min(sensitivity, 1) * strain

@@ -9,10 +9,9 @@ from urllib.request import urlopen
 from oddwatch.connectors.kafka.connect import connect
 from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.connectors.log import read_topic
-from oddwatch.daemon.alerts import Alert
+from oddwatch.daemon.alerts import Alert, moment
 from oddwatch.daemon.cli import main
 from oddwatch.daemon.demo import script, show
-from oddwatch.daemon.incidents import moment
 from oddwatch.daemon.simulator import Fault, Fleet
 from oddwatch.daemon.terminal import make_console
 from tests.waiting import until

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.signal import lfilter
 
 from oddwatch.connectors.batch import SECOND, Batch
+from oddwatch.daemon.alerts import micros
 from oddwatch.daemon.detection_settings import DetectionSettings
-from oddwatch.daemon.incidents import micros
 from oddwatch.daemon.pipeline import Pipeline
 from oddwatch.daemon.simulator import START
 

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
-from oddwatch.daemon.alerts import Alert, Channel
+from oddwatch.daemon.alerts import Alert, Channel, moment
 from oddwatch.daemon.cli import main
-from oddwatch.daemon.incidents import moment
 from oddwatch.daemon.pipeline import Outcome
 from oddwatch.daemon.replay.tally import Tally
 from oddwatch.daemon.report import charts, page
