@@ -41,6 +41,7 @@ ABLATIONS = {
     "no creep": {"creep_band": 1e9, "bias_rate": 0},
     "no doubt": {"doubt": 0, "residual_doubt": 0},
     "no lingering": {"linger": 0},
+    "no withholding": {"flares": 1e9},
 }
 
 
@@ -123,6 +124,21 @@ def skab(streams: list[Stream], results: list[Result]) -> dict[str, float]:
     }
 
 
+def events(streams: list[Stream], results: list[Result]) -> dict[str, int]:
+    """Labelled stretches that have a row in alert, and stretches of alert that have no label."""
+
+    def touched(stretches: np.ndarray, by: np.ndarray) -> list[bool]:
+        edges = np.flatnonzero(np.diff(np.r_[0, stretches, 0])).reshape(-1, 2)
+        return [by[start:end].any() for start, end in edges]
+
+    caught, true = [], []
+    for stream, result in zip(streams, results, strict=True):
+        labels, alert = stream.labels[stream.warmup :], result.alert[stream.warmup :]
+        caught += touched(labels, alert)
+        true += touched(alert, labels)
+    return {"events": len(caught), "caught": sum(caught), "false incidents": len(true) - sum(true)}
+
+
 def blame(folder: Path, streams: list[Stream], results: list[Result]) -> list[bool]:
     """For each event with an alert, whether that alert's first channel is among the causes."""
     alerts = {stream.name: result.alerts for stream, result in zip(streams, results, strict=True)}
@@ -177,6 +193,7 @@ def ablation(_: Path, streams: list[Stream]) -> None:
         with mock.patch("oddwatch.models.stream.detector.Tuning", partial(Tuning, **changes)):
             results = list(map(replay, streams))
             counts = dict(list(skab(streams, results).items())[:3]) | staged_faults()
+        counts |= events(streams, results)
         rows[name] = [precisions(streams, [r.score for r in results])[-1], *counts.values()]
     show("ablation", ["mean average precision", *counts], rows)
 

@@ -55,7 +55,8 @@ def judge(series: Record, channels: Records, fit: Records, tuning: Record) -> in
     if not series.withheld:
         return events
     lasts = series.over > habit.BRIEF or series.age > 2 * habit.BRIEF
-    series.withheld = not (lasts or series.firm or _glares(series, tuning))
+    wide = series.age > 1 and series.rest >= 1  # the other channels are odd too
+    series.withheld = not (lasts or wide or series.firm or _glares(series, tuning))
     return 0 if series.withheld else OPENED
 
 

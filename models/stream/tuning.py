@@ -91,7 +91,7 @@ class Tuning:
     # Habits
     flare: float = 4.0  # a normal distribution gets this far once in 16,000 records
     flare_rate: float = 0.0002  # at which flares are forgotten
-    flares: float = 2.0  # with more than this many, brief incidents are withheld
+    flares: float = 3.0  # with more than this many, brief incidents are withheld
 
     # Incidents
     glaring: float = 6.0  # this size opens one at once, whatever the channel's habit
