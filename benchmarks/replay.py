@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -58,7 +59,15 @@ SPEED = {
 REPORTS = {"report-rows": (20, 50_000), "report-keys": (2_000, 500)}
 
 
+LAUNCHER = ProcessPoolExecutor(1)
+"""A command's peak memory starts at its parent's, so its parent is forked while this is small."""
+
+
 def run(*arguments: object) -> Cost:
+    return LAUNCHER.submit(_run, arguments).result()
+
+
+def _run(arguments: tuple[object, ...]) -> Cost:
     started = time.perf_counter()
     with subprocess.Popen([COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)

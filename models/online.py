@@ -1,7 +1,10 @@
 """River detectors that run the daemon's own detection code, one record at a time."""
 
 import math
+import struct
 from collections.abc import Collection, Hashable, Mapping
+from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -63,6 +66,7 @@ class OnlineL0AE(base.AnomalyDetector):
             Rows.blank(values, np.zeros(1, np.int64), np.zeros(1, bool)),
             task[0],
         )
+        self._write = partial(struct.Struct(f"{values.size}d").pack_into, values, 0)
         self._task[SLOT], self._task[END] = series.slot, 1
         if series.shelf:
             self._advance = series.shelf.bind(self._row, np.zeros(1, np.int64), task)
@@ -99,8 +103,11 @@ class OnlineL0AE(base.AnomalyDetector):
         self._line_up()
 
     def _run(self, x: Mapping[Any, Any], time: int, trial: bool) -> int:
-        values = [v if type(v) is float else _number(v) for v in map(x.get, self._columns)]
-        self._row.values[0], self._row.time[0] = values, time
+        try:
+            self._write(*map(x.get, self._columns))
+        except struct.error:  # not all are numbers
+            self._write(*map(_number, map(x.get, self._columns)))
+        self._row.time[0] = time
         self._task[CURSOR], self._task[TRIAL] = 0, trial
         saved = list(map(bytes, self._changing)) if trial else []
         self._advance()
@@ -147,4 +154,4 @@ class OnlineMMOD(OnlineL0AE):
 
 
 def _number(value: object) -> float:
-    return float(value) if isinstance(value, (float, int, Real)) else math.nan
+    return float(value) if isinstance(value, (float, int, Real, Decimal, np.bool_)) else math.nan

@@ -12,7 +12,8 @@ from oddwatch.connectors.files.sheet import Sheet
 from oddwatch.connectors.files.source import BLOCK_BYTES, Source
 
 MAGIC = b"PAR1"
-SHEET_CELLS = 1 << 18
+SHEET_CELLS, FEWEST_ROWS = 1 << 18, 4096
+"""Each column of a sheet costs some calls, so a wide file gets larger sheets."""
 
 
 def sheets(source: Source, notes: list[str]) -> Iterator[Sheet]:
@@ -22,8 +23,8 @@ def sheets(source: Source, notes: list[str]) -> Iterator[Sheet]:
         file = pyarrow.parquet.ParquetFile(source.stream, buffer_size=BLOCK_BYTES, pre_buffer=False)
         if (width := file.metadata.num_columns) > MAX_FIELDS:
             raise UserError(f"{source.name} has {width:,} columns; the limit is {MAX_FIELDS:,}.")
-        row = 0
-        for batch in file.iter_batches(SHEET_CELLS // max(width, 1), use_threads=False):
+        row, rows = 0, max(SHEET_CELLS // max(width, 1), FEWEST_ROWS)
+        for batch in file.iter_batches(rows, use_threads=False):
             columns = dict(_columns(pa.Table.from_batches([batch]), notes if row == 0 else []))
             source.progress = (row + len(batch)) / file.metadata.num_rows
             yield Sheet(columns, np.arange(row, row + len(batch)), [])
