@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from oddwatch.models.stream import calibrate, prepare
 from oddwatch.models.stream.state import BLOCK, Floats, Model, network_for
@@ -50,6 +51,8 @@ def stack_size(job: Job) -> int:
     return max(ELEMENTS // (width * rows), 1)
 
 
+# Between such small products, further threads only spin.
+@ThreadpoolController().wrap(limits=1, user_api="blas")
 def learn(jobs: Sequence[Job], tuning: Tuning, device: str) -> list[Model | None]:
     """Train jobs that share a `stack_key`. A model that is not finite comes back as None."""
     # Importing torch takes seconds, so it waits until there is something to train.
