@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -51,6 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     gc.set_threshold(GC_AFTER)
     atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it exits
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a key may have letters that the locale lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = _dispatch(*(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()

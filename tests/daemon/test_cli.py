@@ -92,3 +92,11 @@ def test_one_thread_unless_the_user_chose(given, used, monkeypatch):
     monkeypatch.setattr(os, "environ", {"OMP_NUM_THREADS": given} if given else {})
     main(["--help"])
     assert os.environ["OMP_NUM_THREADS"] == used
+
+
+def test_a_name_that_the_locale_cannot_spell_is_escaped(tmp_path):
+    path = tmp_path / "history.csv"
+    path.write_text("time,débit\n1,2.5\n2,3.5\n", "utf-8")
+    code = f"import oddwatch.daemon.cli as c; c.main(['inspect', {str(path)!r}])"
+    done = python(code, stdout=subprocess.PIPE, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.stderr, rb"d\xe9bit" in done.stdout) == (b"", True)
