@@ -40,7 +40,7 @@ spec:
           resources:
             requests:
               cpu: 250m
-              memory: 1536Mi
+              memory: 1Gi
             limits:
               memory: 2560Mi
           startupProbe:
