@@ -66,7 +66,7 @@ class OnlineL0AE(base.AnomalyDetector):
             Rows.blank(values, np.zeros(1, np.int64), np.zeros(1, bool)),
             task[0],
         )
-        self._write = partial(struct.Struct(f"{values.size}d").pack_into, values, 0)
+        self._write = partial(struct.Struct(f"{values.size}d").pack_into, values.data, 0)
         self._task[SLOT], self._task[END] = series.slot, 1
         if series.shelf:
             self._advance = series.shelf.bind(self._row, np.zeros(1, np.int64), task)
