@@ -131,11 +131,17 @@ def test_members_share_partitions_and_an_old_assignment_cannot_commit(log, topic
     old = until(lambda: first.poll(0.05), pause=0)
     second = own(log.join(topic, topic))
 
-    def share(member):
-        return sorted(until(lambda: (new := member.poll(0.05)) is not old and new, pause=0).numbers)
+    latest = {first: None, second: None}
+
+    def shares(member):
+        # Both poll until both have theirs, as a rebalance may start again and need them both.
+        latest[member] = member.poll(0.05)
+        new = [each for each in latest.values() if each and each is not old]
+        return len(new) == 2 and sorted(sorted(each.numbers) for each in new)
 
     with ThreadPoolExecutor() as threads:
-        assert sorted(threads.map(share, [first, second])) == [[0], [1]]
+        seen = threads.map(lambda member: until(lambda: shares(member), pause=0), [first, second])
+        assert list(seen) == 2 * [[[0], [1]]]
     with pytest.raises(LogError):
         own(log.writer(topic)).commit([Record(topic, None, b"x")], {Partition(topic, 0): 1}, old)
     assert not values(read_topic(log, topic))
