@@ -56,7 +56,9 @@ CASES = {
     "paired": Case(keys=76, shape="pair"),
     "kafka-python": Case(client="kafka-python"),
 }
-SERVICE = {name: getattr(throughput_service, name) for name in ("latency", "realtime", "fleet")}
+SERVICE = {
+    name: getattr(throughput_service, name) for name in ("latency", "realtime", "young", "fleet")
+}
 
 
 def quix_python() -> Path:

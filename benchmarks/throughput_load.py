@@ -13,7 +13,7 @@ from benchmarks.throughput_shapes import SHAPES
 from oddwatch.connectors.batch import Batch
 from oddwatch.connectors.log import Log, OutMessage, Partition, partition_for, partitions_of
 from oddwatch.daemon.cli.commands.run import Settings
-from oddwatch.daemon.demo.simulator import Fleet
+from oddwatch.daemon.demo.simulator import Fault, Fleet
 from oddwatch.daemon.live import topics
 from oddwatch.daemon.live.state.shard import Shard
 from oddwatch.daemon.pipeline.pipeline import Pipeline
@@ -80,8 +80,8 @@ class Load:
             time.sleep(0.3)
         return (self.sent - sent) / (cpu_seconds(daemon.process.pid) - before)
 
-    def seed(self, keys: int, full: int, steps: int) -> Iterator[Batch]:
-        """Store the state of many full keys, and give their next `steps` records.
+    def seed(self, keys: int, full: int, steps: int, faults: int = 0) -> Iterator[Batch]:
+        """Store the state of many full keys, and give their next `steps` records, with faults.
 
         Warming them all would take 8,192 records each. So they are copies of 200 keys, taken at
         different ages, which also spreads their retrains out as a real fleet's are.
@@ -104,7 +104,11 @@ class Load:
                         records += shard.put_snapshot(key, pipeline.snapshot(key.split("+")[0]))
                     records.append(shard.put_head({"feeds": self.settings.feeds, "rekeyed": False}))
                 writer.send(records)
-        readings = Fleet(ORIGINALS).next(ages[-1] + steps)
+        planted = [
+            Fault("step", n % ORIGINALS, ages[n % copies] + n * steps // faults, 40, n % 5, 15)
+            for n in range(faults)
+        ]
+        readings = Fleet(ORIGINALS, faults=planted).next(ages[-1] + steps)
 
         def step_of_every_copy(step: int) -> Batch:
             starts = [(age + step) * ORIGINALS for age in ages]

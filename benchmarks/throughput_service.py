@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import islice
@@ -12,9 +13,9 @@ import psutil
 from confluent_kafka import Producer
 
 from benchmarks.throughput_load import FULL, Load, cpu_seconds
+from oddwatch.connectors.batch import Batch
 from oddwatch.connectors.log import partitions_of, read_topic
 from oddwatch.daemon.alerts.schema import Alert, micros
-from oddwatch.daemon.demo.simulator import Fault, Fleet
 from oddwatch.daemon.live.encoding import to_records
 from tests.daemon.live.process import Daemon
 
@@ -22,24 +23,32 @@ SENDS = 100  # a second
 
 
 def latency(load: Load, scale: float) -> None:
-    """200 keys at 20,000 records a second."""
-    _live(load, keys=200, rate=20_000, warm=FULL // 2, steps=round(3000 * scale), faults=300)
+    """200 full keys at 20,000 records a second."""
+    _live(load, 20_000, load.seed(200, FULL, round(3000 * scale), faults=200))
 
 
 def realtime(load: Load, scale: float) -> None:
-    """2,000 keys that each report once a second, evenly spread over it."""
-    _live(load, keys=2000, rate=2000, warm=1000, steps=round(30 * scale), faults=200)
+    """2,000 full keys of mixed ages that each report once a second, evenly spread over it."""
+    _live(load, 2000, load.seed(2000, FULL, round(30 * scale), faults=200))
 
 
-def _live(load: Load, keys: int, rate: int, warm: int, steps: int, faults: int) -> None:
+def young(load: Load, scale: float) -> None:
+    """The same, but the keys have had only 1,000 to 2,000 records, so they retrain often."""
+    _live(load, 2000, load.seed(2000, 1000, round(30 * scale), faults=200))
+
+
+def _live(load: Load, rate: int, batches: Iterable[Batch]) -> None:
     """From handing a record to a producer until a `read_committed` reader has its alert."""
-    starts = enumerate(np.linspace(warm, warm + steps, faults, endpoint=False, dtype=int).tolist())
-    spread = max(1, keys // faults)
-    planted = [Fault("step", n * spread % keys, at, 40, n % 5, 15) for n, at in starts]
-    fleet = Fleet(keys, faults=planted)
+    first, *rest = batches
+    script = [
+        (message, stamp)
+        for batch in rest
+        for message, stamp in zip(
+            to_records(batch, load.settings.feeds), batch.time.tolist(), strict=True
+        )
+    ]
     with load.daemon() as daemon, closing(load.log.reader()) as reader:
-        load.speed(daemon.ready(), fleet.batches(warm))
-        script = [list(to_records(fleet.next(1), load.settings.feeds)) for _ in range(steps)]
+        load.speed(daemon.ready(), [first])  # which loads the compiled code
         reader.assign(load.log.offsets(partitions_of(load.log, load.settings.names.alerts), "end"))
         retrains, sent = daemon.count("retrains_total"), {}
 
@@ -48,17 +57,16 @@ def _live(load: Load, keys: int, rate: int, warm: int, steps: int, faults: int) 
             producer = Producer({"bootstrap.servers": load.bootstrap, "partitioner": "murmur2"})
             producer.list_topics(load.settings.topic)
             began, before = time.monotonic(), cpu_seconds(daemon.process.pid)
-            for step, records in enumerate(script):
-                for first in range(0, keys, rate // SENDS):
-                    time.sleep(max(0, began + (step * keys + first) / rate - time.monotonic()))
-                    now, stamp = time.monotonic(), fleet.time_of(warm + step)
-                    for topic, key, value, *_ in records[first : first + rate // SENDS]:
-                        sent[key, stamp] = now
-                        producer.produce(topic, value, key)
-                    producer.poll(0)
+            for start in range(0, len(script), rate // SENDS):
+                time.sleep(max(0, began + start / rate - time.monotonic()))
+                now = time.monotonic()
+                for (topic, key, value, *_), stamp in script[start : start + rate // SENDS]:
+                    sent[key, stamp] = now
+                    producer.produce(topic, value, key)
+                producer.poll(0)
             producer.flush()
             share = (cpu_seconds(daemon.process.pid) - before) / (time.monotonic() - began)
-            while daemon.count("records_total") < (warm + steps) * keys:
+            while daemon.count("records_total") < len(first) + len(script):
                 time.sleep(0.5)
             return share
 
@@ -74,7 +82,7 @@ def _live(load: Load, keys: int, rate: int, warm: int, steps: int, faults: int) 
         retrains = daemon.count("retrains_total") - retrains
     median, p99 = np.percentile(delays, [50, 99])
     print(
-        f"{keys:,} keys at {rate:,} records/s: {sending.result():.1%} of a core; "
+        f"{len(first):,} keys at {rate:,} records/s: {sending.result():.1%} of a core; "
         f"latency median {median:.0f} ms, p99 {p99:.0f} ms "
         f"({len(delays)} alerts, {retrains:.0f} retrains)"
     )

@@ -118,8 +118,11 @@ class Log(Protocol):
     def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """The group's offsets, for the partitions that have one."""
 
-    def reader(self) -> Reader:
-        """It belongs to no group, and commits nothing."""
+    def reader(self, gather: bool = False) -> Reader:
+        """It belongs to no group, and commits nothing.
+
+        With `gather`, brokers hold a trickle of records back for a moment, to send them together.
+        """
 
     def join(self, group: str, topic: str) -> Member: ...
 

@@ -69,7 +69,7 @@ class MemoryLog:
         known = self.group_offsets[group]
         return {each: known[each] for each in partitions if each in known}
 
-    def reader(self) -> "_Reader":
+    def reader(self, gather: bool = False) -> "_Reader":
         return _Reader(self)
 
     def join(self, group: str, topic: str) -> "_Member":

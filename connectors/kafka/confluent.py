@@ -128,9 +128,9 @@ class ConfluentLog:
             found = answer[group].result().topic_partitions
         return {Partition(at.topic, at.partition): at.offset for at in found if at.offset >= 0}
 
-    def reader(self) -> ConfluentReader:
+    def reader(self, gather: bool = False) -> ConfluentReader:
         with trying("read with these client properties"):
-            return ConfluentReader(self._properties)
+            return ConfluentReader(self._properties, gather)
 
     def join(self, group: str, topic: str) -> ConfluentMember:
         with trying("join with these client properties"):

@@ -66,13 +66,14 @@ def _headers(found: list[Any]) -> list[Any]:
 
 
 class ConfluentReader:
-    def __init__(self, properties: Mapping[str, Any]) -> None:
+    def __init__(self, properties: Mapping[str, Any], gather: bool) -> None:
         ours = {
             "group.id": "oddwatch",  # required, but never joined
             "auto.offset.reset": "error",
             "enable.auto.offset.store": False,
             "enable.partition.eof": True,
-            "fetch.wait.max.ms": 100,
+            "fetch.wait.max.ms": tuning.GATHER_MS if gather else tuning.FETCH_MS,
+            "fetch.min.bytes": tuning.GATHER_BYTES if gather else 1,
             "fetch.queue.backoff.ms": 25,
             "queued.min.messages": 40_000,
             "queued.max.messages.kbytes": 16 << 10,

@@ -148,8 +148,12 @@ class PythonLog:
         found = within(REQUEST_SECONDS, action, lambda: self._admin.list_group_offsets(asked))
         return {Partition(*at): got.offset for at, got in found[group].items() if got.offset >= 0}
 
-    def reader(self) -> PythonReader:
-        ours = {"auto.offset.reset": "none", "fetch.max.wait.ms": 100}
+    def reader(self, gather: bool = False) -> PythonReader:
+        ours = {
+            "auto.offset.reset": "none",
+            "fetch.max.wait.ms": tuning.GATHER_MS if gather else tuning.FETCH_MS,
+            "fetch.min.bytes": tuning.GATHER_BYTES if gather else 1,
+        }
         return PythonReader(self._client(KafkaConsumer, tuning.CONSUMER | ours))
 
     def join(self, group: str, topic: str) -> PythonMember:

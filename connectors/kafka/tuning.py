@@ -6,6 +6,9 @@ REQUEST_SECONDS = 10.0
 TRANSACTION_SECONDS = 30.0
 """The longest transaction. A dead replica's open one holds readers up for no longer."""
 
+FETCH_MS, GATHER_MS, GATHER_BYTES = 100, 40, 64 << 10
+"""How long a broker holds a fetch for a first record, or for so many bytes if it is to gather."""
+
 MEMBER = {
     # The least that brokers allow by default: it is how long a crash leaves partitions unwatched.
     "session.timeout.ms": 6000,

@@ -196,7 +196,8 @@ class Pipeline:
         warming = CROWDED_IDLE if crowded else WARMING_IDLE
         limit = np.where(records < self._warmup, warming, np.inf)
         for number in np.flatnonzero((records > 0) & (now - heard > limit)).tolist():
-            if any(each.progress == 1 for each in self._keys.by_number[number].series.values()):
+            series = self._keys.by_number[number].series.values()
+            if any(each.bank and each.state["warm"] for each in series):
                 limit[number] = np.inf  # it reports rarely, and warmed up by time
         limit = np.minimum(limit, after.total_seconds() * SECOND if after else np.inf)
         for number in ((records > 0) & (now - heard > limit)).nonzero()[0].tolist():
@@ -300,12 +301,12 @@ class Pipeline:
         """Every key's progress."""
         clocks, mutes, stopped, found = self._keys.clocks, self._mutes, self._rules.stopped(), []
         records, latest = clocks["records"].sum(1).tolist(), clocks["last"].max(1).tolist()
-        late = (clocks["set_aside"].max(1) > 0).tolist()
+        late, series = (clocks["set_aside"].max(1) > 0).tolist(), self._detector.progress()
         for number, key in self._keys.by_number.items():
             now = max(latest[number], self._last_tick or 0)
             muted = bool(mutes.listed) and mutes.covers(key.name, now, now)
             state = late[number], muted, stopped[number]
-            found.append(KeyStatus.of(key, records[number], latest[number], *state))
+            found.append(KeyStatus.of(key, series, records[number], latest[number], *state))
         return found
 
     def readings(self, name: str) -> list[Channel]:

@@ -1,6 +1,7 @@
 """What the pipeline reports about itself, as plain values."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
@@ -11,7 +12,7 @@ from oddwatch.daemon.alerts.schema import Alert, Channel, Kind, Severity, micros
 
 if TYPE_CHECKING:  # `oddwatch status` needs no model
     from oddwatch.daemon.alerts.incidents import Key
-    from oddwatch.models.stream.detector import Detector
+    from oddwatch.models.stream.detector import Detector, Progress
 
 KeyState = Literal["warming", "healthy", "late", "incident", "muted", "stopped"]
 
@@ -50,18 +51,25 @@ class KeyStatus(NamedTuple):
 
     @classmethod
     def of(
-        cls, key: "Key", records: int, last_time: int, late: bool, muted: bool, stopped: bool
+        cls,
+        key: "Key",
+        series: Mapping[int, "Progress"],
+        records: int,
+        last_time: int,
+        late: bool,
+        muted: bool,
+        stopped: bool,
     ) -> Self:
-        active = [series for series in key.series.values() if series.bank]
-        generation = max([series.generation for series in active], default=0)
-        warmed = max([series.progress for series in active], default=0)
-        latest = max(active, key=lambda series: series.state["latest"], default=None)
-        trend = latest.recent_scores if latest else ()
-        learning = latest.learning if latest else True
+        latest, warmed, generation = None, 0.0, 0
+        for each in key.series.values():
+            if own := series.get(each.number):
+                latest = own if latest is None or own.latest > latest.latest else latest
+                warmed, generation = max(warmed, own.warmed), max(generation, own.generation)
+        trend, learning = (latest.trend, latest.learning) if latest else ((), True)
         state: KeyState = "healthy" if warmed == 1 or key.incidents else "warming"
         if late:
             state = "late"
-        if not all(last.whole_feed for last in key.incidents.values()):
+        if key.incidents and not all(last.whole_feed for last in key.incidents.values()):
             state = "incident"
         if stopped and not late:
             state = "stopped"

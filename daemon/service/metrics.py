@@ -33,7 +33,7 @@ from oddwatch.daemon.service.fleet_metrics import FleetMetrics
 PUBLISH_EVERY = 1.0
 """Seconds, at the least."""
 
-KEYS_A_SECOND = 5000
+KEYS_A_SECOND = 500
 """A summary walks every key and holds up scoring, so a large fleet is summarised less often."""
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)

@@ -40,6 +40,16 @@ class Scored(NamedTuple):
     refused: list[tuple[int, str]]  # rows, and the limit that they passed
 
 
+class Progress(NamedTuple):
+    """How far a series has come."""
+
+    latest: int
+    warmed: float  # how much of the warm-up is done
+    generation: int
+    learning: bool
+    trend: tuple[float, ...]  # the peak of each of the latest blocks, and of the one in progress
+
+
 class Detector:
     """What a series scores depends on its own records alone: not on batches, nor on timing."""
 
@@ -132,6 +142,29 @@ class Detector:
             state["next_request"] = min(state["next_request"], state["count"] + JOINING)
         series.configure()
 
+    def progress(self) -> dict[int, Progress]:
+        """By number, of each series that has a channel. In bulk, as it is often asked for."""
+        found, numbers = {}, np.fromiter(self.series, int)
+        _, banks, slots = self._places.rows[numbers].T
+        for bank in self._banks.values():
+            state = bank.arrays.series[:, 0].take(slots[mine := banks == id(bank)])
+            age = (
+                state["count"] / self.warmup[0],
+                (state["latest"] - state["born"]) / self.warmup[1],
+            )
+            warmed = np.where(state["warm"], 1.0, np.maximum(*age).clip(max=0.99))
+            learning = state["scored"] < self.retrainer.tuning.youth
+            peaks = np.column_stack([state["recent_scores"], state["peak_score"] * state["warm"]])
+            trends = tuple(peaks[peaks != 0].astype(float).round(2).tolist())
+            ends = np.count_nonzero(peaks, axis=1).cumsum()
+            columns = numbers[mine], state["latest"], warmed, learning, np.r_[0, ends[:-1]], ends
+            for number, time, done, young, start, end in zip(
+                *(column.tolist() for column in columns), strict=True
+            ):
+                generation = self.series[number].generation
+                found[number] = Progress(time, done, generation, young, trends[start:end])
+        return found
+
     def score(self, table: Table, explain: bool = False) -> Scored:
         """Score and learn the rows. Blocks only for a retrain that is due and not finished."""
         count, width = table.values.shape
@@ -185,14 +218,12 @@ class Detector:
     def _run(
         self, rows: Rows, order: Integers, numbers: Integers, reports: list[tuple[int, Report]]
     ) -> None:
-        starts = np.r_[0, np.diff(numbers).nonzero()[0] + 1]
-        series = numbers[starts].tolist()
-        _, banks, slots = self._places.rows[series].T
-        for bank in np.unique(banks).tolist():
-            mine = np.flatnonzero(banks == bank)
-            tasks = np.zeros((len(mine), TASK_COLUMNS), np.int64)
-            tasks[:, SLOT], tasks[:, CURSOR] = slots[mine], starts[mine]
-            tasks[:, END] = np.r_[starts[1:], len(order)][mine]
+        bounds = np.diff(numbers, prepend=-1, append=-1).nonzero()[0]
+        series, every = numbers[bounds[:-1]], np.zeros((len(bounds) - 1, TASK_COLUMNS), np.int64)
+        _, banks, every[:, SLOT] = self._places.rows[series].T
+        every[:, CURSOR], every[:, END] = bounds[:-1], bounds[1:]
+        for bank in sorted(set(banks.tolist())):
+            tasks = every[mine := np.flatnonzero(banks == bank)]
             while len(tasks):
                 self._banks[bank].advance(rows, order, tasks)
                 signals = tasks[:, SIGNALS]

@@ -97,23 +97,26 @@ def blame(watch: Struct, channel: Struct) -> float:
     return float(np.square(_shares(channel), dtype=np.float64).mean())
 
 
-def reading(arrays: Arrays, slot: int, j: int) -> tuple[float, float]:
-    """A channel's latest observed and expected values. A counter's are per second."""
-    channel = arrays.channels[slot, j]
-    origin, value = float(channel["origin"]), float(channel["value"])
-    observed = origin + value if channel["counter"] or np.isnan(value) else channel["reading"]
-    expected = origin + float(reference.expected(arrays.watches[slot, j], channel))
-    return float(observed), expected if arrays.fit[slot, LIVE, j]["active"] else np.nan
+def readings(arrays: Arrays, slot: int) -> list[tuple[float, float]]:
+    """Each channel's latest observed and expected values. A counter's are per second."""
+    channels, watches = arrays.channels[slot], arrays.watches[slot]
+    origin, value = channels["origin"], channels["value"]
+    observed = np.where(channels["counter"] | np.isnan(value), origin + value, channels["reading"])
+    expected = origin + channels["expected"][:, LIVE]
+    for j in watches["on"].nonzero()[0].tolist():
+        expected[j] = origin[j] + reference.expected(watches[j], channels[j])
+    expected[~arrays.fit[slot, LIVE]["active"]] = np.nan
+    return list(zip(observed.tolist(), expected.tolist(), strict=True))
 
 
 def findings(
     arrays: Arrays, slot: int, places: dict[str, int], incident: Incident
 ) -> list[Finding]:
     """The channels of an incident, the worst first."""
-    found = []
+    found, latest = [], readings(arrays, slot)
     for name, j in places.items():
         channel, fit = arrays.channels[slot, j], arrays.fit[slot, LIVE, j]
-        (observed, expected), origin = reading(arrays, slot, j), float(channel["origin"])
+        (observed, expected), origin = latest[j], float(channel["origin"])
         weight = 1.0
         symptom: Symptom | None = None
         if incident.kind == "drift":

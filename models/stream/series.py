@@ -83,30 +83,8 @@ class Series:
     def watches(self) -> Structs:
         return self.arrays.watches[self.slot]
 
-    @property
-    def progress(self) -> float:
-        """How much of the warm-up is done."""
-        if not self.bank:
-            return 0.0
-        state, options = self.state, self.bank.options
-        time = (state["latest"] - state["born"]) / options.warmup_time
-        return (
-            1.0 if state["warm"] else float(min(max(state["count"] / options.warmup, time), 0.99))
-        )
-
-    @property
-    def learning(self) -> bool:
-        return bool(self.state["scored"] < self.tuning.youth)
-
-    @property
-    def recent_scores(self) -> tuple[float, ...]:
-        """The peak of each of the latest blocks, and of the one in progress."""
-        state = self.state
-        peaks = [*state["recent_scores"].tolist(), float(state["peak_score"] * state["warm"])]
-        return tuple(round(peak, 2) for peak in peaks if peak)
-
     def readings(self) -> list[explain.Finding]:
-        values = (explain.reading(self.arrays, self.slot, j) for j in range(len(self.names)))
+        values = explain.readings(self.arrays, self.slot)
         return [explain.Finding(n, *v, 0, None) for n, v in zip(self.names, values, strict=True)]
 
     def places(self, names: Iterable[str]) -> dict[str, int]:

@@ -30,7 +30,7 @@ class Cursor:
     ) -> None:
         """An offset of None is the earliest. `on_gap` is told of offsets that retention took."""
         self._source, self._on_gap, self.clock = source, on_gap, clock
-        self.reader = source.reader()
+        self.reader = source.reader(gather=True)
         self.ends: dict[Partition, int] = {}
         self._wanted = offsets
         self._goal: tuple[float, dict[Partition, int]] | None = None

@@ -14,7 +14,7 @@ from tests.waiting import until
 class InstantLog(MemoryLog):
     """A poll does not wait: nothing can arrive while a test steps a replica."""
 
-    def reader(self):
+    def reader(self, gather=False):
         reader = super().reader()
         poll = reader.poll
         reader.poll = lambda limit, timeout: poll(limit, 0)
