@@ -19,11 +19,17 @@ from oddwatch.connectors.files.raw_chunk import RawChunk
 from oddwatch.connectors.input_settings import InputSettings
 
 FORMAT = "InfluxDB CSV"
-HEADER = re.compile(r'^\W{0,5}result"?([,;\t])[ "]*table\b.*\b_time\b', re.MULTILINE)
-NOT_DATA = re.compile(
-    r'\n("?#(?:group|datatype|default)\b.*|[,;\t "]*(?:result\W+table|error\W+reference)\b.*)'
+HEADER = re.compile(
+    r'^(?=(?:.*[,;\t])?[ "]*result"?(?:[,;\t]|$))(?=(?:.*[,;\t])?[ "]*table"?(?:[,;\t]|$))'
+    r'(?=(?:.*[,;\t])?[ "]*_time\b)[^,;\t\n]*([,;\t])',
+    re.MULTILINE,
 )
-ABOUT_THE_QUERY = ("Unnamed: 0", "result", "table", "_start", "_stop")
+"""A line with the cells `result`, `table` and `_time`, in any order. Its group is the separator."""
+
+ANNOTATIONS = {"#group", "#datatype", "#default"}
+ABOUT_THE_QUERY = re.compile(r"Unnamed: \d+|result|table|_start|_stop")
+_CLUE = re.compile(r"table|reference|#[gd]")
+"""Only a line that has one of these can be other than data."""
 
 
 def settings_for(names: list[str], given: InputSettings) -> dict[str, Any]:
@@ -38,13 +44,15 @@ def raw_chunks(
 ) -> Iterator[RawChunk]:
     """The tables of the first block decide which columns there are."""
     named = matcher([*RoleFinder(settings).wanted.values(), *settings.ignore])
-    unwanted = {name for name in ABOUT_THE_QUERY if not named(name)}
+    unwanted: set[str] = set()
     names: list[str] = []
     measurements: dict[str, str] = {}
     for tables in _tables(blocks, separator, notes):
-        found = dict.fromkeys(n for table in tables for n in table.columns if n not in unwanted)
-        names = names or list(found)
-        for name in found.keys() - {*names}:
+        every = dict.fromkeys(name for table in tables for name in table.columns)
+        unwanted |= {name for name in every if ABOUT_THE_QUERY.fullmatch(name) and not named(name)}
+        found = [name for name in every if name not in unwanted]
+        names = names or found
+        for name in {*found} - {*names}:
             unwanted.add(name)
             notes.append(f"Column {quote(name)} begins late in the file, so it is not read.")
         columns = {name: pa.concat_arrays([_column(t, name) for t in tables]) for name in names}
@@ -61,13 +69,12 @@ def _tables(blocks: Iterator[str], separator: str, notes: list[str]) -> Iterator
     names, defaults, row = list[str](), list[str](), 0
     for block in delimited.whole_rows(blocks):
         tables = []
-        for place, piece in enumerate(NOT_DATA.split(f"\n{block}")):
-            if place % 2:
-                cells = delimited.split_line(piece, separator) or [""]
-                if cells[0] == "#default":
-                    defaults = ["", *cells[1:]]
-                elif not cells[0].startswith("#"):
-                    names = delimited.distinct_names(cells, [])
+        for piece in _pieces(block, separator):
+            if isinstance(piece, list):
+                if "#default" in piece:
+                    defaults = ["" if cell == "#default" else cell for cell in piece]
+                elif ANNOTATIONS.isdisjoint(piece):
+                    names = delimited.distinct_names(piece, [])
             elif not names or not (text := piece.strip("\n")):
                 continue
             elif "table" not in names:
@@ -81,6 +88,20 @@ def _tables(blocks: Iterator[str], separator: str, notes: list[str]) -> Iterator
                 tables.append(table)
         if tables:
             yield tables
+
+
+def _pieces(block: str, separator: str) -> Iterator[str | list[str]]:
+    """Each run of data as text, and each header or annotation as its cells."""
+    given = end = 0
+    while clue := _CLUE.search(block, end):
+        start = block.rfind("\n", 0, clue.start()) + 1
+        end = block.find("\n", start) + 1 or len(block)
+        cells = [cell.strip() for cell in delimited.split_line(block[start:end], separator) or []]
+        held = {*cells}
+        if held & ANNOTATIONS or held >= {"result", "table"} or held >= {"error", "reference"}:
+            yield from (block[given:start], cells)
+            given = end
+    yield block[given:]
 
 
 def _column(table: RawChunk, name: str) -> pa.Array:

@@ -72,6 +72,15 @@ def test_an_export_saved_again_reads_the_same(read, between):
     assert readings(found) == [("p1", 1, {"flow": 1.5})]
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_columns_in_any_order_read_the_same(read, seed):
+    text = table((1, "1.5,flow,turntable,p1")) + table((2, "4,bar,turntable,"), default="p2")
+    order = random.Random(seed).sample(range(10), 10)
+    lines = (",".join(line.split(",")[n] for n in order) for line in text.split())
+    found = read("\n".join(lines) + "\n", key=["machine"])
+    assert readings(found) == [("p1", 1, {"flow": 1.5}), ("p2", 2, {"bar": 4})]
+
+
 def test_a_damaged_export_accounts_for_each_row_or_gives_a_clear_error(read, monkeypatch):
     chance = random.Random(0)
     text = "".join(
