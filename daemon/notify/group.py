@@ -1,7 +1,7 @@
 """Incidents that share their notifications, and when the next one is due.
 
 The waits are Alertmanager's: `group_wait`, `group_interval` and `repeat_interval`. What differs is
-that the long ones apply only to a flood, so a lone page never waits behind an earlier one.
+that they grow with the group's age and size, so a lone page never waits behind an earlier one.
 """
 
 from collections import Counter
@@ -105,12 +105,19 @@ class Group:
         pages = [each for each in incidents if each.page_unsent]
         ends = [each.resolved_at for each in incidents if each.resolved_at is not None]
 
-        def settled(times: list[float]) -> float:
+        def gathered(times: list[float]) -> float:
             known = times or [inf]
             return min(max(known) + waits.group_wait, min(known) + LONGEST_WAIT)
 
-        if self.notified_at is None or not self.flood:
-            return settled([each.paged_at for each in pages] or ends)
+        soon = gathered([each.paged_at for each in pages] or ends)
+        if self.notified_at is None:
+            return soon
+        # Follow-ups thin out as the group ages: up to a minute apart, or from there on in a flood.
+        age = self.notified_at - self.began
+        interval = min(waits.group_interval, (max if self.flood else min)(FLOOD_PACE, age))
+        if not self.flood:
+            more_of_the_same = pages and not any(each.notification for each in pages)
+            return max(soon, self.notified_at + interval) if more_of_the_same else soon
 
         # A flood has been announced. Only new, like incidents of machines that it named can wait.
         named = {each.page.key for each in incidents if each.notified_at is not None}
@@ -118,11 +125,9 @@ class Group:
         further = [
             each.paged_at for each in pages if each.notification or each.page.key not in named
         ]
-        # Follow-ups begin a minute apart, and thin out as the flood ages.
-        interval = min(waits.group_interval, max(FLOOD_PACE, self.notified_at - self.began))
         times = [
-            settled(unlike),
-            max(settled(further), self.notified_at + interval),
+            gathered(unlike),
+            max(gathered(further), self.notified_at + interval),
             min([*ends, *(each.paged_at for each in pages)], default=inf) + REPEAT_INTERVAL,
         ]
         still_open = {each.page.key for each in incidents if each.resolved_at is None}

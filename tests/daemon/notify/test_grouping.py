@@ -39,7 +39,23 @@ def test_lone_page_says_what_where_and_since_when_within_ten_seconds():
 def test_page_does_not_wait_behind_an_earlier_one():
     line = Timeline()
     for number in range(9):
-        assert len(line.at(20 * number, page(f"P-{number}")).at(20 * number + 10).times) > number
+        alert = page(f"P-{number}", [(f"tag{number // 2}", 1, 2, "low")])  # alike two by two
+        assert len(line.at(20 * number, alert).at(20 * number + 10).times) > number
+
+
+def test_pages_of_a_staggered_trip_gather_and_none_waits_over_a_minute():
+    line = Timeline()
+    pages = tripped(line, spread=90, pumps=PUMPS[:9])
+    assert len(line.finish()) == 5
+    sent = [time for time, each in zip(line.times, line.messages, strict=True) for _ in each.alerts]
+    assert line.ids == [alert["id"] for alert in pages]
+    assert max(time - 10 * number for number, time in enumerate(sent)) <= 60
+
+
+def test_machine_that_gets_worse_does_not_wait_for_a_staggered_trip():
+    line = Timeline()
+    worse = update(tripped(line, spread=60, pumps=PUMPS[:6])[0], page=True)
+    assert worse["id"] in line.at(80, worse).at(90).ids
 
 
 def test_trip_is_one_notification_and_one_when_they_are_back():
@@ -65,7 +81,7 @@ def test_slow_trip_does_not_page_for_every_machine():
     line = Timeline()
     pages = tripped(line, spread=1200)
     line.at(1600)
-    assert len(line.messages) <= 14
+    assert len(line.messages) <= 10
     assert sorted(line.ids) == sorted(alert["id"] for alert in pages)
 
 
