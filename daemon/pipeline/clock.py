@@ -4,7 +4,7 @@
 2. One that is so far past it that the gap would be a silence is `AHEAD`. The clock follows only if
    the next record goes on from there, so a stray time moves nothing.
 3. A run of late records that keep time among themselves asks for the clock to be set back. A
-   backfill looks just the same, so the caller decides, knowing the key's incidents.
+   backfill looks just the same, so `set_back.py` decides, knowing the key's incidents.
 
 Records that are `LATE` or `AHEAD` are set aside: they are neither learned nor judged.
 """
@@ -46,6 +46,7 @@ _STORED = [
     ("run_start", "i8"),
     ("run_last", "i8"),
     ("refusals", "i8"),  # to set the clock back for this run
+    ("faulty", "i8"),  # readings since the first refusal that show the key's fault
     ("set_aside", "i8"),
     ("silent", "?"),  # an incident says so
     ("excused", "?"),  # the present gap is to be `accepted`
@@ -114,14 +115,10 @@ def read(
     return steps, asking
 
 
-def set_back(clock: Any, allowed: bool) -> bool:
-    """Answer a clock that asked to follow its run of late records."""
-    if not allowed:
-        clock["refusals"] += 1
-        return False
+def set_back(clock: Any) -> None:
+    """Follow the run of late records."""
     clock["highest"], clock["last"] = max(clock["highest"], clock["last"]), clock["run_last"]
     clock["run"] = clock["refusals"] = clock["jump"] = 0
-    return True
 
 
 def limits(clocks: Records) -> NDArray[np.float64]:

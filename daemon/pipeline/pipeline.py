@@ -14,8 +14,8 @@ from oddwatch.connectors.batch import SECOND, Batch
 from oddwatch.connectors.errors import UserError
 from oddwatch.daemon.alerts import findings
 from oddwatch.daemon.alerts.incidents import Incidents, Key
-from oddwatch.daemon.alerts.schema import Alert, Channel, Reason, Verdict, micros
-from oddwatch.daemon.pipeline import clock, snapshots
+from oddwatch.daemon.alerts.schema import Alert, Channel, Reason, Verdict
+from oddwatch.daemon.pipeline import clock, set_back, snapshots
 from oddwatch.daemon.pipeline.keys import REFUSALS, Keys
 from oddwatch.daemon.pipeline.mutes import Mute, Mutes
 from oddwatch.daemon.pipeline.rules.book import Book, Mention
@@ -23,7 +23,7 @@ from oddwatch.daemon.pipeline.rules.rows import Rules
 from oddwatch.daemon.pipeline.scoring import Scorer
 from oddwatch.daemon.pipeline.series import RuledDetector
 from oddwatch.daemon.pipeline.silence import Silence
-from oddwatch.daemon.pipeline.stages.stage import SetBack, Snapshot, Stage
+from oddwatch.daemon.pipeline.stages.stage import Snapshot, Stage
 from oddwatch.daemon.pipeline.stats import KeyStatus, OpenIncident, Stats
 from oddwatch.daemon.pipeline.verdicts import Verdicts
 from oddwatch.daemon.settings.detection import DetectionSettings
@@ -32,9 +32,6 @@ from oddwatch.models.stream.tuning import Tuning
 
 WARMING_IDLE, CROWDED_IDLE = 7 * 86_400 * SECOND, 3_600 * SECOND
 """A key that never warmed up is forgotten after this long idle; sooner past half the key limit."""
-
-STEADY = ("shift", "drift", "stuck", "missing", "limit")
-"""These incidents show in every record since their last alert, and so in a backfill of those."""
 
 
 class Outcome(NamedTuple):
@@ -122,7 +119,7 @@ class Pipeline:
             part = batch if len(ready) == len(batch) else batch.take(ready)
             steps = steps[~waiting] if len(rows) else steps
             self._silence.hear(numbers[ready], part.feed, part.time, steps)
-            timing = steps["timing"]
+            timing, given_part = steps["timing"], part
             for stage in self.stages:
                 part, timing = stage.process(part, timing)
             parts.append(
@@ -130,24 +127,10 @@ class Pipeline:
             )
             if not self.stages:  # a row that a stage made has no one record to send back
                 refused += [(int(ready[row]), reason) for row, reason in parts[-1].refused]
-            if (set_back := self._set_back(asking)) and self.stages:
-                parts.append(self._release(methodcaller("set_back", set_back)))
+            set_back.weigh(self._keys, self.feeds, given_part, numbers[ready])
+            if (followed := set_back.answer(self._keys, asking)) and self.stages:
+                parts.append(self._release(methodcaller("set_back", followed)))
         return Outcome.join(parts)._replace(refused=refused)
-
-    def _set_back(self, asking: NDArray[np.int8]) -> list[SetBack]:
-        """The late records may be a backfill, which must never resolve an incident."""
-        done = []
-        for number in np.flatnonzero(asking >= 0).tolist():
-            key, feed = self._keys.by_number[number], int(asking[number])
-            own = self._keys.clocks[number, feed]
-            safe = all(
-                last.kind in STEADY and micros(last.time) <= own["run_last"]
-                for last in key.incidents.values()
-                if last.kind != "silent"
-            )
-            if clock.set_back(own, safe):
-                done.append(SetBack(key.name, feed, int(own["last"])))
-        return done
 
     def finish(self) -> Outcome:
         """Score what the stages still hold, at the end of a file."""

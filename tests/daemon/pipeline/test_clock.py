@@ -117,8 +117,30 @@ def test_a_steady_incident_does_not_blind_a_key_whose_clock_is_set_back():
     assert (run.story, run.pipeline.stats.late) == ([("stuck", "open")], 16)
 
 
+@every_path
+def test_a_clock_set_back_during_a_fault_is_followed_and_the_fault_can_end(path):
+    values, seconds = faulty(800, 420)
+    values[600:, 0] -= 12
+    seconds[450:] -= 100 * HOUR
+    run = Run(path).play(values[:600], seconds[:600])
+    assert run.story == [("anomaly", "open")]
+    assert np.isfinite(run.outcome.score[-50:]).all()
+    assert run.pipeline.status()[0].last_time == time_of(seconds[599])
+    assert run.play(values[600:], seconds[600:]).story[1:] == [("anomaly", "resolved")]
+
+
+def test_a_backfill_that_passes_through_an_older_fault_resolves_nothing():
+    values, seconds = faulty(450, 420)
+    old = machine(1, 900)
+    old[25:300, 0] += 12
+    run = Run("rows").play(values, seconds).play(old, POLL * np.arange(900) - 100 * HOUR)
+    assert run.story == [("anomaly", "open")]
+    assert run.pipeline.stats.late == 900
+
+
 def test_a_clock_that_an_incident_holds_up_is_reported_and_followed_once_accepted():
     values, seconds = faulty(540, 420)
+    values[450:, 0] -= 12  # so these records might be a backfill
     run = Run("rows").play(values[:450], seconds[:450])
     for poll in range(450, 500):
         run.alerts += run.pipeline.process(
