@@ -69,9 +69,9 @@ class Verdicts:
         if action == "ack":
             effect = self._ack(key, channel, last)
         elif action == "mute":
-            effect = _muted(verdict) + "; the key has no such channel so far" * (
-                bool(channel) and not self._has(key, channel or "")
-            )
+            effect = _muted(verdict)
+            if channel and not self._has(key, channel):
+                effect += "; the key has no such channel so far"
         else:
             effect = (
                 self.accept(key, channel) if action == "accept" else self._relearn(key, channel)
@@ -173,7 +173,7 @@ class Verdicts:
             if subject not in key.incidents:
                 page = subject in last.touched and then.severity == "critical"
                 self._reopen(key, subject, then, number, page)
-            elif key.incidents[subject].id != then.id:
+            elif _details(key.incidents[subject]) != _details(then):
                 self._incidents.update(key, subject, now, mark=number, **_details(then))
 
     def _reopen(self, key: Key, subject: Subject, then: Alert, number: int, page: bool) -> None:

@@ -13,6 +13,12 @@ from tests.waiting import until
 
 ODDWATCH = [sys.executable, "-c", "import sys, oddwatch.daemon.cli as c; sys.exit(c.main())"]
 
+QUICK_TAKEOVER = [
+    "--kafka-property=session.timeout.ms=1000",
+    "--kafka-property=heartbeat.interval.ms=200",
+]
+"""Kafka notices a death in 1 s, not 6. The broker needs `group.min.session.timeout.ms=1000`."""
+
 
 class Daemon:
     def __init__(self, bootstrap, topic, *flags, command="run"):

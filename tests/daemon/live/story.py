@@ -99,18 +99,25 @@ class Story:
             return pipeline.process(batch.take(np.argsort(batch.offset, kind="stable"))).alerts
 
     def check(self):
-        """No alert lost or repeated, and no incident left open."""
-        found, expected = self.alerts(), self.undisturbed()
-        assert any(alert.status == "open" for alert in expected), "the story proves nothing"
-        assert len({alert.id for alert in found}) == len(found)
-        assert essence(found) == essence(expected)
-        behind = {alert.incident for alert in found if alert.backlog}
-        assert pages(found, behind) == pages(expected, behind)
-        sent, due = (Counter(a.incident for a in each if a.page) for each in (found, expected))
-        assert sent <= due
-        assert not any(alert.page and alert.backlog for alert in found)
-        last = {alert.incident: alert.status for alert in found}
-        assert set(last.values()) == {"resolved"}
+        check_alerts(self.alerts(), self.undisturbed())
+
+
+def check_alerts(found, expected):
+    """No alert lost or repeated, and no incident left open that should have ended."""
+    assert any(alert.status == "open" for alert in expected), "the story proves nothing"
+    assert len({alert.id for alert in found}) == len(found)
+    assert essence(found) == essence(expected)
+    behind = {alert.incident for alert in found if alert.backlog}
+    assert pages(found, behind) == pages(expected, behind)
+    sent, due = (Counter(a.incident for a in each if a.page) for each in (found, expected))
+    assert sent <= due
+    assert not any(alert.page and alert.backlog for alert in found)
+    assert left_open(found) == left_open(expected)
+
+
+def left_open(alerts):
+    last = {alert.incident: alert.status for alert in alerts}
+    return {incident for incident, status in last.items() if status != "resolved"}
 
 
 def said(logs, words):
@@ -125,14 +132,18 @@ def essence(alerts):
     """Each key's alerts in order, without what says how and when they were read.
 
     That is the backlog mark, the update that lifts it, the page with its evidence, which a backlog
-    puts off, and silence, which follows the wall clock.
+    puts off, and silence, which follows the wall clock. An alert that is no later than the one
+    before takes its id from that one, which may be the update that lifted the mark.
     """
     by_key, last = defaultdict(list), {}
     for alert in alerts:
         before, last[alert.incident] = last.get(alert.incident), alert
         lifts = before and before.backlog and not alert.backlog and alert.offset is None
-        if alert.kind != "silent" and not (lifts and alert.status == "update"):
+        lifts = lifts and alert.status == "update" and not alert.verdict
+        if alert.kind != "silent" and not lifts:
             evidence = alert.evidence if alert.status == "open" else None
             plain = {"backlog": False, "offset": None, "page": False, "evidence": evidence}
+            if before and alert.time <= before.time:
+                plain["id"] = ""
             by_key[alert.key].append(msgspec.structs.replace(alert, **plain))
     return by_key

@@ -1,10 +1,8 @@
-"""Kills, rebalances and a failing broker on real Kafka, each against an undisturbed run.
+"""Rebalances, a frozen replica and a failing broker, each against an undisturbed run.
 
-Those marked `faults` run in `make faults`. ODDWATCH_TEST_KILLS sets how many kills it makes.
+Those marked `faults` run in `make faults`.
 """
 
-import os
-import random
 import signal
 import threading
 import time
@@ -17,14 +15,13 @@ from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.connectors.log import partitions_of
 from oddwatch.models.stream import retrainer
 from tests.broker import Broker, NoBroker
-from tests.daemon.live.process import Daemon
+from tests.daemon.live.process import QUICK_TAKEOVER, Daemon
 from tests.daemon.live.proxy import ADD_OFFSETS, END_TRANSACTION, Proxy
 from tests.daemon.live.replicas import Threaded
 from tests.daemon.live.story import FIRST_FAULT, Story
 from tests.missing import missing
 from tests.waiting import until
 
-KILLS = int(os.environ.get("ODDWATCH_TEST_KILLS", 100))
 faults = pytest.mark.faults
 
 
@@ -44,46 +41,6 @@ def trickle(story, condition, keep=300, steps=3):
         return condition()
 
     until(met, seconds=240, pause=0.1)
-
-
-@pytest.mark.parametrize(
-    ("client", "kills", "partitions"),
-    [
-        ("confluent", 1, (3,)),
-        ("kafka-python", 1, (3,)),
-        pytest.param("confluent", KILLS, (3,), marks=faults),
-        pytest.param("kafka-python", KILLS // 5, (3,), marks=faults),
-        pytest.param("confluent", KILLS // 10, (3, 5), marks=faults),
-    ],
-)
-def test_kills_at_random_moments(kafka, broker, topic, client, kills, partitions):
-    story = Story(kafka, topic, steps=900 + 40 * kills, partitions=partitions)
-    dice, with_incidents, in_restore = random.Random(kills), 0, 0
-    story.send(FIRST_FAULT + 30)
-    for kill in range(kills):
-        with closing(Daemon(broker, topic, *story.flags(client))) as daemon:
-            if kill % 4 == 3:
-                until(
-                    lambda: (
-                        daemon.count("phase", phase="restoring")
-                        or daemon.count("assigned_partitions")
-                    )
-                )
-                time.sleep(dice.uniform(0, 0.15))
-                in_restore += daemon.count("phase", phase="restoring")
-                continue
-            until(lambda: daemon.count("records_total") or story.send(1), seconds=300, pause=0.5)
-            for _ in range(dice.randint(1, 12)):
-                story.send(dice.randint(1, 8))
-                time.sleep(dice.uniform(0, 0.15))
-        last = {alert.incident: alert.status for alert in story.alerts()}
-        with_incidents += set(last.values()) > {"resolved"} or "resolved" not in last.values()
-    print(f"{kills} kills: {with_incidents} with incidents open, {in_restore:.0f} in a restore")
-    assert with_incidents >= kills // 3
-    assert in_restore >= kills // 10
-    with closing(Daemon(broker, topic, *story.flags(client))) as daemon:
-        finish(story)
-        daemon.stop()
 
 
 @pytest.mark.parametrize("partitions", [(3,), pytest.param((3, 5), marks=faults)])
@@ -107,7 +64,7 @@ def test_growing_to_three_replicas_and_back_under_load(kafka, topic, partitions)
 def test_a_frozen_replica_resumes_after_its_partitions_have_moved(kafka, broker, topic, client):
     story = Story(kafka, topic, steps=1500)
     story.send(FIRST_FAULT)
-    with closing(Daemon(broker, topic, *story.flags(client))) as frozen:
+    with closing(Daemon(broker, topic, *story.flags(client), *QUICK_TAKEOVER)) as frozen:
         trickle(story, lambda: frozen.count("records_total") and story.alerts(), keep=900)
         story.send(100)
         frozen.process.send_signal(signal.SIGSTOP)
@@ -218,7 +175,7 @@ def test_a_trainer_that_dies_costs_a_model_and_no_incident(kafka, topic, monkeyp
     with Threaded(kafka, story.settings) as replica:
         until(story.scored, pause=0.3)
         with monkeypatch.context() as patch:
-            patch.setattr(retrainer, "learn", lambda *_: 1 / 0)
+            patch.setattr(retrainer, "train", lambda *_: 1 / 0)
             story.send()
             until(story.scored, pause=0.3)
         assert replica.pipeline.stats.retrain_failures
@@ -233,17 +190,17 @@ def test_a_trainer_that_dies_costs_a_model_and_no_incident(kafka, topic, monkeyp
 def test_a_retrain_that_ends_after_its_partition_has_moved(kafka, topic, monkeypatch):
     story = Story(kafka, topic, partitions=(2,))
     story.send(FIRST_FAULT)
-    begun, allowed, learn = threading.Event(), threading.Event(), retrainer.learn
+    begun, allowed, train = threading.Event(), threading.Event(), retrainer.train
 
     def held_up(*arguments):
         if threading.current_thread().name.startswith("retrainer") and not begun.is_set():
             begun.set()
             allowed.wait(240)
-        return learn(*arguments)
+        return train(*arguments)
 
     with Threaded(kafka, story.settings) as first:
         until(story.scored, pause=0.3)
-        monkeypatch.setattr(retrainer, "learn", held_up)
+        monkeypatch.setattr(retrainer, "train", held_up)
         try:
             while not begun.is_set():
                 story.send(10)

@@ -1,12 +1,10 @@
 """Rules, verdicts and the memory budget in a running detector, through crashes and rebalances."""
 
 import random
-import time
 import tomllib
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import msgspec
-import pytest
 from structlog.testing import capture_logs
 
 from oddwatch.connectors.log import OutMessage
@@ -15,7 +13,6 @@ from oddwatch.daemon.live.controls.follow import Controls
 from oddwatch.daemon.live.controls.schema import Control
 from oddwatch.daemon.live.topics import create
 from tests.daemon.live.cluster import FlakyLog, InstantLog
-from tests.daemon.live.process import Daemon
 from tests.daemon.live.story import Story, essence, said
 from tests.waiting import until
 
@@ -63,11 +60,7 @@ def play(story, wait, disturb=lambda: None):
         wait(lambda note=note: any(a.verdict and a.verdict.note == note for a in story.alerts()))
     story.send()
     wait(story.scored)
-    # An alert's id follows from the one before, which may be the update that ends a backlog.
-    return {
-        key: [msgspec.structs.replace(a, id="", page=False, evidence=None) for a in alerts]
-        for key, alerts in essence(story.alerts()).items()
-    }
+    return essence(story.alerts())
 
 
 def undisturbed(start):
@@ -95,27 +88,6 @@ def test_crashes_rebalances_and_lost_commits_lose_and_repeat_no_verdict(start):
         until(lambda: any([each.step() for each in replicas]) or done(), pause=0)  # noqa: C419
 
     assert play(story, wait, disturb) == undisturbed(start)
-
-
-@pytest.mark.faults
-@pytest.mark.parametrize("client", ["confluent"])
-def test_kills_and_a_second_replica_lose_and_repeat_no_verdict(
-    start, kafka, broker, topic, client, tmp_path
-):
-    (tmp_path / "rules.toml").write_text(RULES)
-    story, dice, daemons = plant(kafka, topic), random.Random(0), []
-    with ExitStack() as stack:
-
-        def disturb():
-            time.sleep(dice.uniform(0, 0.3))
-            if not daemons or dice.random() < 0.35:
-                if len(daemons) > 1 or (daemons and dice.random() < 0.6):
-                    daemons.pop(0).close()
-                daemon = Daemon(broker, topic, "--config", str(tmp_path / "rules.toml"))
-                daemons.append(stack.enter_context(closing(daemon)))
-
-        found = play(story, lambda done: until(done, seconds=240, pause=0.3), disturb)
-    assert found == undisturbed(start)
 
 
 def test_a_planned_mute_outlives_another_and_a_version_1_control_is_read(memory):

@@ -11,7 +11,7 @@ from oddwatch.connectors.kafka.connect import connect
 from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.daemon.cli import main, read_settings
 from oddwatch.daemon.live import topics
-from tests.daemon.live.process import Daemon
+from tests.daemon.live.process import QUICK_TAKEOVER, Daemon
 from tests.daemon.notify.alerts import PUMPS, TRIPPED, page, publish, resolved
 from tests.daemon.notify.conftest import SECRET
 from tests.waiting import until
@@ -29,7 +29,7 @@ def start(broker, topic):
     with ExitStack() as stack:
 
         def start(*flags):
-            flags = ("--group-wait=1s", "--log-level=debug", *flags)
+            flags = ("--group-wait=1s", "--log-level=debug", *QUICK_TAKEOVER, *flags)
             return stack.enter_context(closing(Daemon(broker, topic, *flags, command="notify")))
 
         yield start
