@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import get_args
 
 from oddwatch.connectors.errors import UserError
-from oddwatch.daemon.alerts.schema import Severity
+from oddwatch.daemon.alerts.schema import SEVERITIES
 from oddwatch.daemon.notify.alert import Alert
 from oddwatch.daemon.settings.notify import Route
 
-_RANKS = {severity: rank for rank, severity in enumerate(get_args(Severity))}
+_RANKS = {severity: rank for rank, severity in enumerate(SEVERITIES)}
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9]{1,31})://.*")
 
 

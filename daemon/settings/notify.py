@@ -14,6 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from oddwatch.daemon.settings.rules import listed
+
 
 class Route(BaseModel):
     """One `[[route]]` of the settings file."""
@@ -25,10 +27,7 @@ class Route(BaseModel):
     to: list[SecretStr] = []
     to_file: list[FilePath] = []
 
-    @field_validator("keys", "to", "to_file", mode="before")
-    @classmethod
-    def _one_or_several(cls, given: object) -> object:
-        return [given] if isinstance(given, str) else given
+    _one_or_several = field_validator("keys", "to", "to_file", mode="before")(listed)
 
     @model_validator(mode="after")
     def _leads_somewhere(self) -> Self:

@@ -41,7 +41,7 @@ def _comparison(given: object) -> Comparison | None:
     return Comparison(channel, operator, float({"true": 1, "false": 0}.get(value.lower(), value)))
 
 
-def _listed(given: object) -> object:
+def listed(given: object) -> object:
     return given if isinstance(given, list | tuple) else [given]
 
 
@@ -50,7 +50,7 @@ def _duration(given: object) -> object:
 
 
 Pattern = Annotated[str, StringConstraints(min_length=1, max_length=1024)]
-Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(_listed)]
+Patterns = Annotated[tuple[Pattern, ...], BeforeValidator(listed)]
 Number = Annotated[FiniteFloat, Field(strict=True)]
 
 
@@ -94,7 +94,7 @@ class Rule(_Table):
     ignore: Patterns = ()
     context: Patterns = ()
     angles: Patterns = ()
-    missing_values: Annotated[tuple[Number, ...], BeforeValidator(_listed)] = ()
+    missing_values: Annotated[tuple[Number, ...], BeforeValidator(listed)] = ()
     running_when: Annotated[Comparison | None, BeforeValidator(_comparison)] = None
     start_up: Annotated[timedelta | None, BeforeValidator(_duration)] = None
     sensitivity: Number | None = Field(default=None, ge=0.01, le=100)

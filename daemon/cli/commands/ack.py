@@ -1,14 +1,9 @@
 """Say that a key's incident is real: it is never learned, and stays open until it ends."""
 
-from oddwatch.daemon.live.controls.send import VerdictSettings, send
+from functools import partial
+
+from oddwatch.daemon.cli.verdicts import VerdictSettings, give
 
 POSITIONAL = ("keys",)
-
-
-class Settings(VerdictSettings):
-    pass
-
-
-def main(settings: Settings) -> int:
-    print(f"Sent ack. Keys: {send(settings, 'ack', channel=settings.one_channel)}")
-    return 0
+Settings = VerdictSettings
+main = partial(give, "ack")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from pydantic import Field, field_validator
 
 from oddwatch.daemon.alerts.schema import micros
-from oddwatch.daemon.live.controls.send import VerdictSettings, send
+from oddwatch.daemon.cli.verdicts import VerdictSettings, give
 from oddwatch.daemon.settings.durations import parse_moment
 
 POSITIONAL = ("keys",)
@@ -29,7 +29,6 @@ class Settings(VerdictSettings):
 def main(settings: Settings) -> int:
     start = settings.start or datetime.now(UTC)
     end = start + settings.length
-    matched = send(settings, "mute", micros(start), micros(end), settings.one_channel)
     since = f" from {start:%Y-%m-%d %H:%M:%S}" if settings.start else ""
-    print(f"Sent mute{since} until {end:%Y-%m-%d %H:%M:%S} UTC. Keys: {matched}")
-    return 0
+    when = f"{since} until {end:%Y-%m-%d %H:%M:%S} UTC"
+    return give("mute", settings, micros(start), micros(end), when)

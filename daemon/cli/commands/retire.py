@@ -1,14 +1,9 @@
 """Forget a key and all that was learned about it, and resolve its incidents."""
 
-from oddwatch.daemon.live.controls.send import ControlSettings, send
+from functools import partial
+
+from oddwatch.daemon.cli.verdicts import ControlSettings, give
 
 POSITIONAL = ("keys",)
-
-
-class Settings(ControlSettings):
-    pass
-
-
-def main(settings: Settings) -> int:
-    print(f"Sent retire. Keys: {send(settings, 'retire')}")
-    return 0
+Settings = ControlSettings
+main = partial(give, "retire")

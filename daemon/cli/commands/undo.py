@@ -1,14 +1,9 @@
 """Take back a key's last verdict."""
 
-from oddwatch.daemon.live.controls.send import VerdictSettings, send
+from functools import partial
+
+from oddwatch.daemon.cli.verdicts import VerdictSettings, give
 
 POSITIONAL = ("keys",)
-
-
-class Settings(VerdictSettings):
-    pass
-
-
-def main(settings: Settings) -> int:
-    print(f"Sent undo. Keys: {send(settings, 'undo', channel=settings.one_channel)}")
-    return 0
+Settings = VerdictSettings
+main = partial(give, "undo")

@@ -1,67 +1,26 @@
 """Send a verdict, from the command line or the console."""
 
-import getpass
 import glob
 import time
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import msgspec
-from pydantic import Field, StringConstraints
 
 from oddwatch.connectors.errors import UserError
-from oddwatch.connectors.kafka.settings import KafkaSettings
+from oddwatch.connectors.log import Log, OutMessage
 from oddwatch.daemon.alerts.schema import Action
-from oddwatch.daemon.live.controls.schema import MAX_NAME, MAX_NOTE, MAX_PATTERN, Control
-from oddwatch.daemon.settings.live import GroupSettings, TopicNames
+from oddwatch.daemon.alerts.terminal import printable
+from oddwatch.daemon.live import topics
+from oddwatch.daemon.live.controls.schema import MAX_NAME, MAX_NOTE, Control
+from oddwatch.daemon.live.status.read import read_status
+from oddwatch.daemon.settings.live import TopicNames
 from oddwatch.daemon.settings.spelling import suggest
-
-if TYPE_CHECKING:
-    from oddwatch.connectors.log import Log
-
-Pattern = Annotated[str, StringConstraints(min_length=1, max_length=MAX_PATTERN)]
-
-
-class ControlSettings(GroupSettings, KafkaSettings):
-    """Which keys, and who says so."""
-
-    ONLY_FLAGS: ClassVar = ("channel", "note", "from")
-    """They are of one verdict. In a shared settings file, `channel` says what `run` watches."""
-
-    keys: list[Pattern] = Field(description="Keys or patterns, such as 'pump-*'.")
-    note: str = Field(default="", description="Why. It is published with the verdict.")
-    by: str = Field(default="", description="Who says so. By default, your login name.")
-    yes: bool = Field(default=False, description="Let a pattern match several keys.")
-
-
-class VerdictSettings(ControlSettings):
-    """Which channel."""
-
-    one_channel: str | None = Field(
-        default=None, alias="channel", description="Only this channel, and not the whole key."
-    )
-
-
-def send(
-    settings: ControlSettings,
-    action: Action,
-    start: int = 0,
-    end: int = 0,
-    channel: str | None = None,
-) -> str:
-    from oddwatch.connectors.kafka.connect import connect
-
-    said = {"channel": channel, "by": settings.by or _login(), "note": settings.note}
-    with connect(settings) as log:
-        return send_to(
-            log, settings.names, settings.keys, action, start, end, yes=settings.yes, **said
-        )
 
 
 def send_to(
-    log: "Log",
+    log: Log,
     names: TopicNames,
     keys: Sequence[str],
     action: Action,
@@ -77,11 +36,6 @@ def send_to(
 
     Gives words for the keys that matched at the detector's last report.
     """
-    from oddwatch.connectors.log import OutMessage
-    from oddwatch.daemon.alerts.terminal import printable
-    from oddwatch.daemon.live import topics
-    from oddwatch.daemon.live.status.read import read_status
-
     texts = ("channel", channel, MAX_NAME), ("name", by, MAX_NAME), ("note", note, MAX_NOTE)
     for what, text, longest in texts:
         if text and len(text) > longest:
@@ -114,10 +68,3 @@ def _checked(
     if len(found) > 1:
         raise UserError(f"that would {action} {len(found):,} keys; add --yes to go ahead")
     return glob.escape(found[0]), found  # the detector may know more keys by now
-
-
-def _login() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return ""
