@@ -32,7 +32,10 @@ HOT_BEARING = Fault("step", key=2, start=0, length=1 << 30, channel=6, size=9)
 
 
 def tour(
-    connect: Callable[[], AbstractContextManager[Log]], settings: DemoSettings, console: Console
+    connect: Callable[[], AbstractContextManager[Log]],
+    settings: DemoSettings,
+    console: Console,
+    stride: int = STRIDE,
 ) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     past = max(fault.start for fault in script.PUMP_FAULTS) + LAST_FAULT_AGE
@@ -55,12 +58,12 @@ def tour(
         with console.status("Running through their history (the first run also compiles code)"):
             plant.advance(script.HEALTHY_STEPS)
             while fleet.step < past:
-                plant.advance(STRIDE)
+                plant.advance(stride)
         console.print("Now in real time, with a new fault every few minutes.")
         recurring = script.RecurringFaults(fleet, settings.seed, past)
         while True:
             recurring.inject(console)
-            plant.advance(min(STRIDE, max(1, int(time.time() - plant.now()))))
+            plant.advance(min(stride, max(1, int(time.time() - plant.now()))))
             if isinstance(log, MemoryLog):  # which would otherwise keep every message
                 log.clean()
                 for at, offset in log.committed(names.group, partitions_of(log, topic)).items():

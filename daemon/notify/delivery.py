@@ -173,7 +173,7 @@ class Delivery:
             outbox.changed.clear()
 
 
-def attempt(sender: Sender, message: Message) -> Failure | None:
+def attempt(sender: Sender, message: Message, seconds: float = ATTEMPT_SECONDS) -> Failure | None:
     """Send it, within a time limit. Gives the failure, if there was one."""
     outcome: Future[Failure | None] = Future()
 
@@ -187,6 +187,4 @@ def attempt(sender: Sender, message: Message) -> Failure | None:
             outcome.set_result(Failure(type(error).__name__))
 
     Thread(target=send, name="send", daemon=True).start()
-    return (
-        outcome.result() if wait([outcome], ATTEMPT_SECONDS).done else Failure("no answer in time")
-    )
+    return outcome.result() if wait([outcome], seconds).done else Failure("no answer in time")

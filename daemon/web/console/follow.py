@@ -10,7 +10,7 @@ import structlog
 
 from oddwatch.connectors.batch import Messages
 from oddwatch.connectors.errors import UserError
-from oddwatch.connectors.log import Log, LogError, partitions_of, read_until
+from oddwatch.connectors.log import Log, LogError, partitions_of
 from oddwatch.daemon.alerts.schema import Alert
 from oddwatch.daemon.live.status.read import Reports
 from oddwatch.daemon.live.topics import require
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 LAST_OFFSETS = 200_000
 """Of each partition of the alert topic: how far back a start reads."""
 
-POLL_SECONDS, RETRY_SECONDS = 0.2, 2.0
+POLL_SECONDS, RETRY_SECONDS = 0.2, 1.0
 
 PROBE_EVERY = 5.0
 """Seconds. A reader would wait for ever, without a word, for a cluster that has gone."""
@@ -55,9 +55,11 @@ class Known:
 
 
 @contextmanager
-def following(source: Log, names: TopicNames) -> Iterator[Callable[[], Known]]:
+def following(
+    source: Log, names: TopicNames, clock: Callable[[], float] = time.time
+) -> Iterator[Callable[[], Known]]:
     """Gives a function for what is known now. It outlasts any absence of Kafka or the topics."""
-    follower = _Follower(source, names)
+    follower = _Follower(source, names, clock)
     thread = threading.Thread(target=follower.run, name="follow", daemon=True)
     thread.start()
     try:
@@ -68,8 +70,8 @@ def following(source: Log, names: TopicNames) -> Iterator[Callable[[], Known]]:
 
 
 class _Follower:
-    def __init__(self, source: Log, names: TopicNames) -> None:
-        self._source, self._names = source, names
+    def __init__(self, source: Log, names: TopicNames, clock: Callable[[], float]) -> None:
+        self._source, self._names, self._clock = source, names, clock
         self.known = Known()
         self.stopping = threading.Event()
 
@@ -96,28 +98,17 @@ class _Follower:
         for each in partitions_of(source, names.alerts):
             starts[each] = max(starts[each], ends[each] - LAST_OFFSETS)
 
-        next_probe = time.monotonic() + PROBE_EVERY
-
-        def add(polled: list[Messages]) -> None:
-            with known.lock:
-                for each in polled:
-                    (known.add_alerts if each.topic == names.alerts else known.add_reports)(each)
-
-        def probe() -> bool:
-            """Whether to go on."""
-            nonlocal next_probe
-            if time.monotonic() > next_probe:
-                if sum(map(source.partitions, topics)) != len(partitions):
-                    raise LogError("the topics have changed")
-                next_probe = time.monotonic() + PROBE_EVERY
-            return not self.stopping.is_set()
-
+        probed = self._clock()
         with closing(source.reader()) as reader:
             reader.assign(starts)
-            for polled in read_until(reader, ends):
-                add(polled)
-                if not probe():
-                    return
-            known.trouble, self.known = "", known
-            while probe():
-                add(reader.poll(1000, POLL_SECONDS))
+            while not self.stopping.is_set():
+                if known.trouble and all(reader.positions[at] >= ends[at] for at in partitions):
+                    known.trouble, self.known = "", known
+                for each in reader.poll(1000, POLL_SECONDS):
+                    with known.lock:
+                        add = known.add_alerts if each.topic == names.alerts else known.add_reports
+                        add(each)
+                if abs(self._clock() - probed) >= PROBE_EVERY:
+                    probed = self._clock()
+                    if sum(map(source.partitions, topics)) != len(partitions):
+                        raise LogError("the topics have changed")

@@ -44,7 +44,8 @@ class Incident:
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, most_resolved: int = MOST_RESOLVED, most_alerts: int = MOST_ALERTS) -> None:
+        self._most_resolved, self._most_alerts = most_resolved, most_alerts
         self._by_id: dict[str, Incident] = {}
         self._by_key: dict[str | None, dict[str, Incident]] = {}
         self._resolved: OrderedDict[str, None] = OrderedDict()
@@ -79,14 +80,14 @@ class History:
         incident.severity = max(incident.severity, alert.severity, key=SEVERITIES.index)
         incident.pages += alert.page
         incident.encoded.append(_encode(alert))
-        del incident.encoded[1 : 1 - MOST_ALERTS]
+        del incident.encoded[1 : 1 - self._most_alerts]
         if incident.is_open:
             if not alert.verdict:
                 incident.sentence = sentence(alert)
             self._resolved.pop(alert.incident, None)
         else:
             self._resolved[alert.incident] = None
-        if len(self._resolved) > MOST_RESOLVED:
+        if len(self._resolved) > self._most_resolved:
             self._forget(self._resolved.popitem(last=False)[0])
 
     def recall(self, latest: Alert) -> None:

@@ -40,7 +40,7 @@ def serve_console(
         while not stopping.is_set():
             wasyncore.loop(0.1, use_poll=True, map=sockets, count=1)
 
-    with connect() as log, following(log, names) as known:
+    with connect() as log, following(log, names, clock) as known:
         app = create_app(
             known, guard, partial(send_form, connect, names, clock), names.group, clock
         )

@@ -3,6 +3,7 @@ import re
 import socket
 import subprocess
 import sys
+from functools import partial
 from itertools import count
 from urllib.request import urlopen
 
@@ -12,7 +13,7 @@ from oddwatch.connectors.log import read_topic
 from oddwatch.daemon.alerts.schema import Alert, moment
 from oddwatch.daemon.alerts.terminal import make_console
 from oddwatch.daemon.cli import main
-from oddwatch.daemon.demo import script, show
+from oddwatch.daemon.demo import script, show, tour
 from oddwatch.daemon.demo.simulator import Fault, Fleet
 from tests.broker import free_port
 from tests.waiting import until
@@ -126,7 +127,7 @@ def test_the_console_draws_the_demos_hot_bearing_with_no_broker(monkeypatch, cap
         raise KeyboardInterrupt
 
     monkeypatch.setattr("oddwatch.daemon.service.logs.setup_logging", lambda settings: None)
-    monkeypatch.setattr("oddwatch.daemon.demo.tour.STRIDE", 100)
+    monkeypatch.setattr(tour, "tour", partial(tour.tour, stride=100))
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr(script.RecurringFaults, "inject", look_then_interrupt)
     assert main(["demo", "--console", "--pumps", "6", "--port", "0"]) == 130

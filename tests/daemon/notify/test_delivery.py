@@ -9,28 +9,34 @@ from prometheus_client import generate_latest
 
 from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.log import OutMessage, Partition, read_topic
-from oddwatch.connectors.memory import MemoryLog
-from oddwatch.daemon.notify import delivery, notifier, worker
+from oddwatch.daemon.notify import notifier, worker
 from oddwatch.daemon.notify.metrics import Metrics
 from oddwatch.daemon.settings.live import GroupSettings
 from oddwatch.daemon.settings.notify import NotifySettings
+from tests.daemon.live.cluster import InstantLog
 from tests.daemon.notify.alerts import PUMPS, TRIPPED, page, publish, resolved
 from tests.deploy.tools import DEPLOY, ROOT, run
 
 NAMES = GroupSettings(group="g").names
 
 
+class NeverSet(Event):
+    def wait(self, timeout=None):
+        """Only the test moves the time."""
+        return False
+
+
 class Site:
     def __init__(self, hook):
         self.now = time.time()
-        self.log = MemoryLog(lambda: self.now)
+        self.log = InstantLog(lambda: self.now)
         self.log.create(NAMES.alerts, 2, {})
         self.hook, self.worker = hook, None
 
     def start(self):
         self.metrics, settings = Metrics(), NotifySettings(to=[self.hook.url])
         (self.job,) = notifier.jobs(settings, NAMES, self.metrics, lambda: self.now)
-        self.worker = worker.Worker(self.log, self.job, Event())
+        self.worker = worker.Worker(self.log, self.job, NeverSet())
         return self.wait(1)
 
     def restart(self):
@@ -53,10 +59,7 @@ class Site:
 
 
 @pytest.fixture
-def site(hook, monkeypatch):
-    monkeypatch.setattr(delivery, "POLL_SECONDS", 0)
-    monkeypatch.setattr(worker, "RETRY_SECONDS", 0)
-    monkeypatch.setattr(worker, "WAIT_SECONDS", 0)
+def site(hook):
     return Site(hook)
 
 

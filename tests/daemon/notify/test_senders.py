@@ -10,7 +10,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from oddwatch.connectors.errors import UserError
-from oddwatch.daemon.notify import delivery
 from oddwatch.daemon.notify.delivery import attempt
 from oddwatch.daemon.notify.routes import receivers
 from oddwatch.daemon.notify.senders import sender_for
@@ -75,10 +74,9 @@ def test_retry_after_is_read(hook, as_date):
     assert attempt(sender(hook.url), message()).retry_after == pytest.approx(90, abs=20)
 
 
-def test_receiver_that_never_answers_is_given_up_on(hook, monkeypatch):
-    monkeypatch.setattr(delivery, "ATTEMPT_SECONDS", 0.05)
+def test_receiver_that_never_answers_is_given_up_on(hook):
     hook.answering.clear()
-    assert str(attempt(sender(hook.url), message())) == "no answer in time"
+    assert str(attempt(sender(hook.url), message(), seconds=0.05)) == "no answer in time"
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,8 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from oddwatch.connectors.errors import UserError
-from oddwatch.daemon.service import health as module
 from oddwatch.daemon.service.health import WEDGED_AFTER, Health, serve
-from oddwatch.daemon.settings.service import ServiceSettings
+from oddwatch.daemon.settings.service import DEFAULT_PORTS, ServiceSettings
 
 
 class Clock:
@@ -59,17 +58,18 @@ def test_an_idle_client_blocks_nobody_and_other_paths_are_not_found():
         assert get(port, "/health")[0] == 404
 
 
-def test_a_second_replica_takes_the_next_port_unless_one_was_chosen(monkeypatch):
+def test_a_second_replica_takes_the_next_port_unless_one_was_chosen():
     assert ServiceSettings().metrics_host == "127.0.0.1"
-    with serving(metrics_port=0) as first:
-        monkeypatch.setattr(module, "DEFAULT_PORTS", [first, 0])
+    with serving() as first:
         with serving() as second:
-            assert second != first
+            assert second != first and {first, second} <= {*DEFAULT_PORTS}
             assert get(second, "/healthz")[0] == 200
         with pytest.raises(UserError, match=f"port {first} .* in use"), serving(metrics_port=first):
             pass
-    with serving(metrics_port=first) as again:
-        assert again == first
+    with serving(metrics_port=0) as free:  # not a default one, which another may have taken by now
+        assert get(free, "/healthz")[0] == 200
+    with serving(metrics_port=free) as again:
+        assert again == free
 
 
 @pytest.mark.parametrize("abstract", [False, True])

@@ -87,9 +87,10 @@ class Plant:
         self.writer.send(pages.report(self.names.status, [0], {}, keys, opened, self.now, backlog))
         self.writer.send(list(self.details.report(keys, self.open.values(), readings, {})))
 
-    def client(self, password=None, hosts=()):
+    def client(self, password=None, hosts=(), history=None):
         """Of a console that has just started, and read everything."""
         known = Known()
+        known.history = history or known.history
         for messages in read_topic(self.log, self.names.status):
             known.add_reports(messages)
         for messages in read_topic(self.log, self.names.alerts):

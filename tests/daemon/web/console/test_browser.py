@@ -27,8 +27,6 @@ def after_updates(tab, text):
 
 
 def test_an_operator_finds_a_fault_and_mutes_it(plant, browser, tmp_path, monkeypatch):
-    monkeypatch.setattr(follow, "PROBE_EVERY", 0)
-    monkeypatch.setattr(follow, "RETRY_SECONDS", 0.1)
     (path := tmp_path / "password").write_text("secret\r\n")
     settings = ConsoleSettings(port=0, password_file=path)
     signed_in = browser.new_context(http_credentials={"username": "Ana", "password": "secret"})
@@ -79,6 +77,7 @@ def test_an_operator_finds_a_fault_and_mutes_it(plant, browser, tmp_path, monkey
 
         with monkeypatch.context() as patch:
             patch.setattr(plant.log, "partitions", away)
+            plant.wait(seconds=follow.PROBE_EVERY)
             after_updates(tab, "Cannot read from Kafka: no answer")
             expect(tab.locator("td.key")).to_have_count(4)
         plant.alert("pump-1", channel="seal_leak")

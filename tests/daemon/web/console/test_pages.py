@@ -176,15 +176,13 @@ def test_strange_messages_on_the_topics_hide_nothing(plant):
     assert "None reported yet" in words(client.get("/key/pump-1"))
 
 
-def test_a_long_history_pushes_out_no_open_incident(plant, monkeypatch):
-    monkeypatch.setattr(history, "MOST_RESOLVED", 3)
-    monkeypatch.setattr(history, "MOST_ALERTS", 4)
+def test_a_long_history_pushes_out_no_open_incident(plant):
     for _ in range(9):
         plant.wait(minutes=1)
         plant.alert("pump-1")
         plant.alert("pump-1", "resolved")
         plant.alert("pump-2", "update")
-    client = plant.client()
+    client = plant.client(history=history.History(most_resolved=3, most_alerts=4))
     assert keys(client.get("/incidents")) == ["pump-1"] * 3 + ["pump-2", "pump-3"]
     assert re.findall("Opened|Updated", words(client.get("/incident/i1"))) == [
         "Opened",
@@ -192,8 +190,7 @@ def test_a_long_history_pushes_out_no_open_incident(plant, monkeypatch):
     ]
 
 
-def test_on_real_kafka_it_waits_for_the_topics_and_then_follows_them(broker, topic, monkeypatch):
-    monkeypatch.setattr(follow, "RETRY_SECONDS", 0.1)
+def test_on_real_kafka_it_waits_for_the_topics_and_then_follows_them(broker, topic):
     kafka, names = KafkaSettings(bootstrap=broker), GroupSettings(topic=topic).names
     with connect(kafka) as read, connect(kafka) as written, follow.following(read, names) as known:
         until(lambda: "there is no topic" in known().trouble)
