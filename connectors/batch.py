@@ -1,6 +1,6 @@
 """Records as they travel: raw messages, and decoded rows held in arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -35,7 +35,7 @@ class Messages(NamedTuple):
     partition: NDArray[np.int32]
     offset: NDArray[np.int64]
     timestamp: NDArray[np.int64]  # the broker's time
-    headers: Callable[[], list[Any]] | None = None  # each one's pairs or None; seldom needed
+    headers: Sequence[Any] = ()  # each one's pairs, or None
 
     def take(self, part: slice) -> "Messages":
         """Some of them, without their headers."""
@@ -124,7 +124,11 @@ class Batch:
         for name in "time", "partition", "offset", "feed":
             fields[name] = np.concatenate([getattr(batch, name) for batch in batches])
         width = max(batch.values.shape[1] for batch in batches)
-        return cls(values=np.concatenate([_padded(b.values, width) for b in batches]), **fields)
+        values, start = np.empty((len(fields["time"]), width)), 0
+        for batch in batches:
+            part, own = values[start : start + len(batch)], batch.values.shape[1]
+            part[:, :own], part[:, own:], start = batch.values, np.nan, start + len(batch)
+        return cls(values=values, **fields)
 
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> Self:
         """The chosen rows. The name lists are kept whole, so some names may go unused."""
@@ -133,11 +137,6 @@ class Batch:
             return replace(self, **{name: column[rows] for name, column in columns.items()})
         chosen = np.flatnonzero(rows) if rows.dtype == bool else rows
         return replace(self, **{name: column.take(chosen, 0) for name, column in columns.items()})
-
-
-def _padded(values: NDArray[np.float64], width: int) -> NDArray[np.float64]:
-    lacking = width - values.shape[1]
-    return np.hstack([values, np.full((len(values), lacking), np.nan)]) if lacking else values
 
 
 ROW_FIELDS = ("key", "layout", "values", "time", "partition", "offset", "feed", "state")

@@ -9,6 +9,12 @@ from numpy.typing import NDArray
 Name = TypeVar("Name", bound=Hashable)
 
 
+def distinct_codes(codes: NDArray[np.integer]) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
+    """The small numbers that occur, and each one's place among them: `np.unique` with no sort."""
+    used = np.bincount(codes) > 0
+    return np.flatnonzero(used), (used.cumsum(dtype=np.int32) - 1).take(codes)
+
+
 class Numbering(dict[Name, int], Generic[Name]):
     """Asking for a name's number gives it the next one, if it has none."""
 
@@ -25,8 +31,8 @@ class Numbering(dict[Name, int], Generic[Name]):
 
     def look_up(self, numbers: NDArray[np.integer]) -> tuple[list[Name], NDArray[np.int32]]:
         """The distinct names, and each number's place among them."""
-        distinct, place = np.unique(numbers, return_inverse=True)
-        return [self.names[number] for number in distinct.tolist()], place.astype(np.int32)
+        distinct, place = distinct_codes(numbers)
+        return [self.names[number] for number in distinct.tolist()], place
 
     def keep(self, numbers: NDArray[np.integer]) -> NDArray[np.int32]:
         """Forget all other names, and give the new numbers of these."""

@@ -34,12 +34,11 @@ def is_framed(data: bytes) -> bool:
 
 def with_schema_ids(messages: Messages) -> Messages:
     """Put each id that was sent in a header in front of its key or value, as the others are."""
-    headers = messages.headers() if messages.headers else []
-    if not any(headers):
+    if not any(messages.headers):
         return messages
 
     def framed(parts: list[bytes | None], header: str) -> list[bytes | None]:
-        ids = (dict(each or ()).get(header) for each in headers)
+        ids = (dict(each or ()).get(header) for each in messages.headers)
         return [
             each + part if each and part is not None else part
             for each, part in zip(ids, parts, strict=True)
@@ -47,7 +46,7 @@ def with_schema_ids(messages: Messages) -> Messages:
 
     keys = framed(messages.keys, "__key_schema_id")
     values = framed(messages.values, "__value_schema_id")
-    return messages._replace(keys=keys, values=values, headers=None)
+    return messages._replace(keys=keys, values=values, headers=())
 
 
 class Registry:

@@ -26,6 +26,7 @@ from oddwatch.connectors.codecs.scanner import (
     spread,
 )
 from oddwatch.connectors.codecs.template import read_hole
+from oddwatch.connectors.numbering import distinct_codes
 
 
 class Scanned:
@@ -73,9 +74,8 @@ class Scanned:
                 column[hole >= 0] = self._objects((start + hole)[hole >= 0])
                 column[hole == FIXED] = [catalog.roles[n][role] for n in shape[hole == FIXED]]
                 columns[role], gaps[role] = column.tolist(), absent
-        used = np.bincount(shape) > 0
-        layout = Coded(np.flatnonzero(used).tolist(), (used.cumsum(dtype=np.int32) - 1).take(shape))
-        layout = layout.map(catalog.layouts.__getitem__)
+        used, place = distinct_codes(shape)
+        layout = Coded(used.tolist(), place).map(catalog.layouts.__getitem__)
         return Block(self._message.take(rows), columns, layout.distinct, layout.code, values, gaps)
 
     def _read_odd(self) -> NDArray[np.object_]:

@@ -1,10 +1,12 @@
 """The reader, group member and writer on confluent-kafka, and its errors as ours."""
 
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
-from itertools import compress
-from operator import itemgetter, not_
+from itertools import filterfalse, groupby
+from operator import itemgetter
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,9 @@ from oddwatch.connectors.log import (
     OutOfRange,
     Partition,
 )
+
+BLOCK = 1024
+"""Messages that are taken apart and freed at a time, while they are in the processor's cache."""
 
 _REFUSALS = {
     KafkaError._INVALID_ARG,
@@ -61,8 +66,27 @@ def _native(offsets: Mapping[Partition, int]) -> list[TopicPartition]:
     return [TopicPartition(*partition, offset) for partition, offset in offsets.items()]
 
 
-def _headers(found: list[Any]) -> list[Any]:
-    return list(map(Message.headers, found))
+class _Columns:
+    """Messages of one topic. Each pass is one C loop, so no Python runs for each message."""
+
+    def __init__(self) -> None:
+        self._lists: tuple[list[Any], ...] = [], [], []
+        self._numbers = bytearray(), bytearray(), bytearray()
+
+    def add(self, found: list[Any]) -> None:
+        getters = Message.key, Message.value, Message.headers
+        for column, get in zip(self._lists, getters, strict=True):
+            column += map(get, found)
+        pack, (partitions, offsets, stamps) = Struct(f"{len(found)}q").pack, self._numbers
+        partitions += pack(*map(Message.partition, found))
+        offsets += pack(*map(Message.offset, found))
+        stamps += pack(*map(itemgetter(1), map(Message.timestamp, found)))
+
+    def messages(self, topic: str) -> Messages:
+        keys, values, headers = self._lists
+        partition, offset, stamps = (np.frombuffer(each, np.int64) for each in self._numbers)
+        numbers = partition.astype(np.int32), offset, stamps * 1000
+        return Messages(topic, keys, values, *numbers, headers)
 
 
 class ConfluentReader:
@@ -90,21 +114,24 @@ class ConfluentReader:
             self._consumer.assign(_native(offsets))
 
     def poll(self, limit: int, timeout: float) -> list[Messages]:
-        found: list[Any] = self._consumer.consume(limit, timeout)
-        # Each pass is one C loop. This is the hot path: no Python runs for each message.
-        errors = list(map(Message.error, found))
-        events = list(compress(found, errors)) if any(errors) else []
+        deadline, events = time.monotonic() + timeout, list[Any]()
+        topics = {partition.topic for partition in self.positions}
+        columns: dict[Any, _Columns] = defaultdict(_Columns)
+        while asked := min(limit, BLOCK):
+            found: list[Any] = self._consumer.consume(asked, max(deadline - time.monotonic(), 0))
+            limit = limit - asked if len(found) == asked else 0
+            if any(map(Message.error, found)):
+                events += filter(Message.error, found)
+                found = list(filterfalse(Message.error, found))
+            if len(topics) > 1:
+                for topic, run in groupby(found, Message.topic):
+                    columns[topic].add(list(run))
+            elif found:
+                columns[min(topics)].add(found)
+            found.clear()
         for event in events:
             self._check(event)
-        if events:
-            found = list(compress(found, map(not_, errors)))
-        topics = sorted({partition.topic for partition in self.positions})
-        if len(topics) == 1:
-            parts = [found]
-        else:
-            names = list(map(Message.topic, found))
-            parts = [list(compress(found, map(topic.__eq__, names))) for topic in topics]
-        polled = [self._columns(*each) for each in zip(topics, parts, strict=True) if each[1]]
+        polled = [columns[topic].messages(topic) for topic in sorted(columns)]
         # The client's position passes markers, and its end-of-partition events pass gaps too.
         # Until a partition has given a message, its position may be from an earlier assignment.
         for each in polled:
@@ -118,16 +145,6 @@ class ConfluentReader:
             at = Partition(topic, number)
             self.positions[at] = max(self.positions[at], offset)
         return polled
-
-    @staticmethod
-    def _columns(topic: str, found: list[Any]) -> Messages:
-        count = len(found)
-        partition = np.fromiter(map(Message.partition, found), np.int32, count)
-        offset = np.fromiter(map(Message.offset, found), np.int64, count)
-        stamps = np.fromiter(map(itemgetter(1), map(Message.timestamp, found)), np.int64, count)
-        keys, values = list(map(Message.key, found)), list(map(Message.value, found))
-        headers = partial(_headers, found)
-        return Messages(topic, keys, values, partition, offset, stamps * 1000, headers)
 
     @staticmethod
     def _check(event: Any) -> None:

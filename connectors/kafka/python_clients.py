@@ -121,7 +121,7 @@ def _columns(topic: str, records: list[Any]) -> Messages:
         np.array(column("partition"), np.int32),
         np.array(column("offset"), np.int64),
         np.array(column("timestamp"), np.int64) * 1000,
-        lambda: column("headers"),
+        column("headers"),
     )
 
 

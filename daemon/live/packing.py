@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import NAME_LISTS, ROW_FIELDS, Batch
 from oddwatch.connectors.errors import UserError
+from oddwatch.connectors.numbering import distinct_codes
 
 VERSION = 2
 
@@ -74,12 +75,9 @@ def trimmed(batch: Batch) -> Batch:
     """Without the names and the columns that no row uses."""
     fields: dict[str, Any] = {}
     for code, field in NAME_LISTS.items():
-        names, codes = getattr(batch, field), getattr(batch, code)
-        used = np.flatnonzero(np.bincount(codes))
-        if len(used) < len(names):
-            recode = np.zeros(len(names), np.int32)
-            recode[used] = np.arange(len(used))
-            fields |= {field: list(map(names.__getitem__, used.tolist())), code: recode[codes]}
+        if len(names := getattr(batch, field)) > 1 or not len(batch):
+            used, fields[code] = distinct_codes(getattr(batch, code))
+            fields[field] = list(map(names.__getitem__, used.tolist()))
     width = max(map(len, fields.get("layouts", batch.layouts)), default=0)
     return replace(batch, values=batch.values[:, :width], **fields)
 

@@ -14,7 +14,7 @@ from oddwatch.connectors.batch import Batch, Layout
 from oddwatch.connectors.codecs.limits import MAX_FIELDS
 from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.input_settings import DEFAULT_STEP, InputSettings
-from oddwatch.connectors.numbering import Numbering
+from oddwatch.connectors.numbering import Numbering, distinct_codes
 from oddwatch.daemon.pipeline.clock import LATE, ON_TIME
 from oddwatch.daemon.pipeline.stages.stage import NO_TIME, SetBack, Snapshot, Timing
 from oddwatch.daemon.pipeline.stages.tag_grid import END, HELD, READING, ClosedSteps, TagGrid
@@ -86,12 +86,14 @@ class Assemble:
         starts = np.cumsum([0, *(1 + len(layout) for layout in batch.layouts)])
         tags = _objects(chain.from_iterable((STATE, *layout) for layout in batch.layouts))
 
-        owners, owner = np.unique(batch.key[row] * 2 + batch.feed[row], return_inverse=True)
+        owners, owner = distinct_codes((batch.key * 2 + batch.feed).take(row))
         distinct = [self._machine(batch.keys[code // 2], code % 2) for code in owners.tolist()]
         readings = np.empty(len(row), READING)
         readings["machine"] = np.array([machine.slot for machine in distinct], int)[owner]
         # In order of arrival, which decides the tags that a machine at its limit takes.
-        pairs = pa.array(owner * len(tags) + starts[batch.layout[row]] + column).dictionary_encode()
+        pairs = pa.array(
+            owner * np.int64(len(tags)) + starts[batch.layout[row]] + column
+        ).dictionary_encode()
         whose, tag = np.divmod(pairs.dictionary.to_numpy(), len(tags))
         machines = _objects(distinct)
         series = np.fromiter(map(getitem, machines[whose], tags[tag]), np.int64)
