@@ -16,24 +16,28 @@ SOURCES := $(shell find connectors daemon models -name '*.py' -o -name '*.html' 
 	$(BIN)/pip install -q --no-deps --no-build-isolation -e . --config-settings editable_mode=strict
 	touch $@
 
-install: .venv/linked
+.venv/compiled: .venv/linked
+	$(BIN)/oddwatch compile
+	touch $@
+
+install: .venv/compiled
 
 demo: install
 	$(BIN)/oddwatch demo
 
-lint: install
+lint: .venv/linked
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: lint install
 	$(BIN)/pytest
 
 faults: install
 	$(BIN)/pytest -m faults
 
-broker: install
+broker: .venv/linked
 	$(BIN)/python tests/broker.py
 
 bench: bench-speed bench-detection

@@ -9,6 +9,8 @@ COPY . /src
 RUN /opt/oddwatch/bin/pip install /src \
     && rm -rf /opt/oddwatch/lib/python3.11/site-packages/torch/include \
               /opt/oddwatch/lib/python3.11/site-packages/torch/test
+# For this processor. On another kind, the first start compiles again.
+RUN NUMBA_CACHE_DIR=/opt/oddwatch/compiled /opt/oddwatch/bin/oddwatch compile
 
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin oddwatch

@@ -34,6 +34,7 @@ COMMANDS = {
     "undo": "Take back a key's last verdict.",
     "mute": "Stop a key alerting and learning for a while.",
     "retire": "Forget a key that is gone for good.",
+    "compile": "Compile the scoring code now, and not at the first start.",
 }
 
 GC_AFTER = 200_000

@@ -25,6 +25,7 @@ class Plant:
         feeds: list[str],
         on_commit: Callable[[list[Alert]], None],
         hurried: bool = False,
+        **settings: object,
     ) -> None:
         """A `hurried` detector also commits and reports by the fleet's time, not by real time."""
         self.fleet, self._feeds, self._sent = fleet, feeds, 0
@@ -33,7 +34,7 @@ class Plant:
         names = dict(zip(("topic", "pair_topic"), feeds, strict=False))
         self.runner = Runner(
             log,
-            RunnerSettings.model_validate(names | {"rekey": "never"}),
+            RunnerSettings.model_validate(names | {"rekey": "never", **settings}),
             clock=Clock(self.now, self.now if hurried else time.monotonic),
             on_commit=on_commit,
         )

@@ -75,8 +75,7 @@ def _serve(settings: DemoSettings, runner: Runner, stack: ExitStack) -> str:
 
 
 def _perform(plants: list[Plant], console: Console) -> None:
-    healthy = f"Learning from {script.HEALTHY_STEPS // 60} healthy minutes"
-    with console.status(f"{healthy} (the first run also compiles code)") as status:
+    with console.status(f"Learning from {script.HEALTHY_STEPS // 60} healthy minutes") as status:
         for plant in plants:
             plant.advance(script.HEALTHY_STEPS)
         for step in range(script.HEALTHY_STEPS, script.STEPS, STRIDE):

@@ -55,7 +55,7 @@ def tour(
         serve_console(connect, names, settings, plant.now) as url,
     ):
         console.print(f"{settings.pumps} simulated pumps are at {url} until Ctrl-C.")
-        with console.status("Running through their history (the first run also compiles code)"):
+        with console.status("Running through their history"):
             plant.advance(script.HEALTHY_STEPS)
             while fleet.step < past:
                 plant.advance(stride)

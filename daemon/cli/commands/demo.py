@@ -15,6 +15,7 @@ def main(settings: Settings) -> int:
     from oddwatch.connectors.log import Log
     from oddwatch.connectors.memory import MemoryLog
     from oddwatch.daemon.alerts.terminal import make_console
+    from oddwatch.daemon.service.compiler import announcing
     from oddwatch.daemon.service.logs import setup_logging
 
     quiet = "log_level" not in settings.model_fields_set
@@ -31,13 +32,14 @@ def main(settings: Settings) -> int:
         with opened() as log:
             produce(log, settings.produce, settings.pumps, settings.seed, console)
         return 0
-    with console.status("Loading the models"):
+    with console.status("Loading the libraries"):
         from oddwatch.daemon.demo.show import show
-    if settings.console:
-        from oddwatch.daemon.demo.tour import tour
+    with announcing(console.print):
+        if settings.console:
+            from oddwatch.daemon.demo.tour import tour
 
-        tour(opened, settings, console)
-    else:
-        with opened() as log:
-            show(log, settings, console)
+            tour(opened, settings, console)
+        else:
+            with opened() as log:
+                show(log, settings, console)
     return 0

@@ -1,0 +1,32 @@
+"""Compile the scoring code now, so that the first start after an install does not wait for it."""
+
+from pydantic import BaseModel
+
+
+class Settings(BaseModel):
+    pass
+
+
+def main(settings: Settings) -> int:
+    from contextlib import closing
+
+    from oddwatch.connectors.input_settings import InputSettings
+    from oddwatch.connectors.memory import MemoryLog
+    from oddwatch.daemon.alerts.terminal import make_console
+    from oddwatch.daemon.demo.plant import Plant
+    from oddwatch.daemon.demo.simulator import Fault, Fleet
+    from oddwatch.daemon.pipeline.stages.assemble import Assemble
+    from oddwatch.daemon.service.compiler import announcing
+    from oddwatch.daemon.service.logs import setup_logging
+    from oddwatch.daemon.settings.service import LogSettings
+
+    setup_logging(LogSettings.model_validate({"log_level": "error"}))
+    console = make_console()
+    # numba compiles a function at its first call, so this takes records down every path.
+    with announcing(console.print), console.status("Trying rows, pairs, rules and tags"):
+        for feeds in ["rows"], ["first", "second"]:
+            fleet = Fleet(2, faults=[Fault("step", 0, 400, 99, size=30)], paired=len(feeds) == 2)
+            with closing(Plant(MemoryLog(), fleet, feeds, lambda _: None, rule=[{}])) as plant:
+                plant.advance(600)
+        Assemble(InputSettings(tag="tag")).process(Fleet(1).next(1))
+    return 0
