@@ -6,6 +6,8 @@ oddwatch runs as a command that reads a file and writes --scores. `whole` is all
 start, imports included, summed over its processes. `warm` is the rows that a longer file adds,
 once the windows are full.
 
+`growth` replays ten times the keys, the channels and the rows, less the cost of a tiny file.
+
 `fleet-cores` is the wall time of replay and drill on every core, against one. `drill-cost` is the
 CPU time of a drill, in replays of the same file: of simulated fleets, and of any that --file names.
 
@@ -25,6 +27,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow.csv
 import pyarrow.parquet
 from river import anomaly, preprocessing
@@ -140,6 +143,21 @@ def report(keys: int, steps: int, folder: Path) -> str:
     )
 
 
+def growth(folder: Path, scale: float) -> str:
+    def cost(keys: int, channels: int, steps: int) -> Cost:
+        arguments = write(folder, Fleet(keys, channels), steps, ".csv")
+        return run(*arguments, "--jobs", 1, "--scores", folder / "out")
+
+    steps = round(2000 * scale)
+    tiny, usual = cost(1, 8, 400), cost(100, 8, steps)
+    larger = {"keys": (1000, 8, steps), "channels": (100, 80, steps), "rows": (100, 8, 10 * steps)}
+    lines = []
+    for name, sizes in larger.items():
+        cpu, _, memory = np.subtract(cost(*sizes), tiny) / np.subtract(usual, tiny)
+        lines.append(f"{name} {cpu:.1f} times the CPU and {memory:.1f} the memory")
+    return f"at ten times the {', '.join(lines)}"
+
+
 def cores(folder: Path, scale: float) -> str:
     lines = []
     for name, keys, steps in ("small", 4, 1000), ("large", 200, round(10_000 * scale)):
@@ -169,7 +187,7 @@ def help_time() -> str:
 
 
 def main() -> None:
-    names = [*SPEED, *REPORTS, "fleet-cores", "drill-cost", "help"]
+    names = [*SPEED, *REPORTS, "growth", "fleet-cores", "drill-cost", "help"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -189,6 +207,8 @@ def main() -> None:
             elif case in REPORTS:
                 keys, steps = REPORTS[case]
                 line = report(max(1, round(keys * options.scale)), steps, folder)
+            elif case == "growth":
+                line = growth(folder, options.scale)
             elif case == "fleet-cores":
                 line = cores(folder, options.scale)
             elif case == "drill-cost":

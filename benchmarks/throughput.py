@@ -6,6 +6,7 @@ The records are simulated. Retraining and transactions are on, and all of a proc
 children are counted; the broker is not. "Cold" is a key's first 8,192 rows, and "warm" the next
 8,192. A case varies one thing from `base`, which is 200 keys of 8 channels as flat JSON. Shapes
 that are slow to write have fewer keys. A tag, or half of a pair, counts as one record.
+Each case takes about a minute or less.
 """
 
 import argparse
@@ -45,19 +46,21 @@ class Case(NamedTuple):
 CASES = {
     "base": Case(peers=("quix", "decode")),
     "channels-1": Case(channels=1, peers=("decode",)),
-    "channels-38": Case(channels=38, peers=("quix", "decode")),
-    "channels-500": Case(keys=10, channels=500, peers=("decode",)),
+    "channels-38": Case(keys=76, channels=38, peers=("quix", "decode")),
+    "channels-100": Case(keys=20, channels=100, peers=("decode",)),
+    "channels-1000": Case(keys=2, channels=1000, peers=("decode",)),
     "keys-1": Case(keys=1, steps=60 * FULL),
-    "keys-10000": Case(keys=10_000, steps=400, peers=()),
+    "keys-10000": Case(keys=10_000, steps=200, peers=()),
     "own-names": Case(keys=76, channels=40, shape="own names"),
     "tags": Case(keys=25, shape="tags"),
     "tags-rekeyed": Case(keys=25, shape="re-keyed tags"),
     "avro": Case(keys=76, shape="avro"),
     "paired": Case(keys=76, shape="pair"),
-    "kafka-python": Case(client="kafka-python"),
+    "kafka-python": Case(keys=25, client="kafka-python"),
 }
 SERVICE = {
-    name: getattr(throughput_service, name) for name in ("latency", "realtime", "young", "fleet")
+    name: getattr(throughput_service, name)
+    for name in ("latency", "realtime", "young", "fleet", "growth")
 }
 
 
@@ -132,9 +135,11 @@ def measure(log: Log, bootstrap: str, registry: str, name: str, scale: float) ->
             rows = 500_000 // max(case.channels, 16)
             speeds = {"cold": load.speed(daemon, fleet.batches(full, rows))}
             speeds["warm"] = load.speed(daemon, fleet.batches(steps, rows))
+        memory = throughput_service.memory(daemon)
         daemon.stop()
     line = f"{name} ({case.keys:,} keys, {case.channels} channels): "
     line += ", ".join(f"{speed:,.0f} {phase}" for phase, speed in speeds.items())
+    line += f"; {memory}"
     for peer in case.peers:
         speed = peer_speed(log, bootstrap, registry, peer, case, scale)
         if peer == "quix":

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import islice
+from typing import get_args
 
 import msgspec
 import numpy as np
@@ -16,7 +17,9 @@ from benchmarks.throughput_load import FULL, Load, cpu_seconds
 from oddwatch.connectors.batch import Batch
 from oddwatch.connectors.log import partitions_of, read_topic
 from oddwatch.daemon.alerts.schema import Alert, micros
+from oddwatch.daemon.demo.simulator import Fleet
 from oddwatch.daemon.live.encoding import to_records
+from oddwatch.daemon.pipeline.stats import KeyState
 from tests.daemon.live.process import Daemon
 
 SENDS = 100  # a second
@@ -89,8 +92,8 @@ def _live(load: Load, rate: int, batches: Iterable[Batch]) -> None:
 
 
 def fleet(load: Load, scale: float) -> None:
-    """2,000 full keys through 10 million records, and then kill -9."""
-    keys, rounds, steps = 2000, 5, round(1000 * scale)
+    """2,000 full keys through 4 million records, and then kill -9."""
+    keys, rounds, steps = 2000, 4, round(500 * scale)
     batches = load.seed(keys, max(400, round(FULL * scale)), rounds * steps)
     with load.daemon() as daemon:
         daemon.ready()
@@ -99,19 +102,47 @@ def fleet(load: Load, scale: float) -> None:
             live, compacted, read = _state_bytes(load)
             print(
                 f"{keys:,} keys after {load.sent:,} records: {speed:,.0f} per CPU-second, "
-                f"{_memory(daemon)}, snapshots of {live / keys / 1e3:.0f} KB; "
+                f"{memory(daemon)}, snapshots of {live / keys / 1e3:.0f} KB; "
                 f"the state topic is {read / live:.2f} times that, {compacted / live:.2f} compacted"
             )
     with load.daemon() as daemon:
         seconds = daemon.ready().count("restore_duration_seconds_sum")
-        resident = _memory(daemon)
+        resident = memory(daemon)
         restored = keys - daemon.count("keys", state="warming")
     print(f"restored {restored:,.0f} keys in {seconds:.1f} s, with {resident}")
 
 
-def _memory(daemon: Daemon) -> str:
+def growth(load: Load, scale: float) -> None:
+    """Ten times the keys, the channels or the rows is ten times the readings, and should cost at
+    most ten times the CPU and the memory. What the daemon takes for one record is left out."""
+    usual, costs = {"keys": 100, "channels": 8, "rows": round(1000 * scale)}, {}
+    for name in "usual", *usual:
+        keys, channels, rows = (size * (10 if each == name else 1) for each, size in usual.items())
+        load, fleet = Load(load.log, load.bootstrap), Fleet(keys, channels)
+        with load.daemon() as daemon:
+            load.speed(daemon.ready(), [fleet.next(1).take(slice(1))])
+            before = _own_bytes(daemon)
+            speed = load.speed(daemon, fleet.batches(rows, 500_000 // max(channels, 16)))
+            costs[name] = np.array([keys * rows / speed, (_own_bytes(daemon) - before) / 1e6])
+        times = costs[name] / costs["usual"]
+        print(
+            f"{keys:,} keys, {channels} channels, {rows:,} rows each: {costs[name][0]:.1f} "
+            f"CPU-seconds ({times[0]:.1f} times), {costs[name][1]:.0f} MB ({times[1]:.1f} times)"
+        )
+
+
+def memory(daemon: Daemon) -> str:
+    keys = sum(daemon.count("keys", state=state) for state in get_args(KeyState))
+    resident = psutil.Process(daemon.process.pid).memory_info().rss
+    return (
+        f"{resident / 1e6:.0f} MB resident ({_own_bytes(daemon) / 1e6:.0f} without mapped "
+        f"libraries), and {daemon.count('state_bytes') / keys / 1e6:.2f} MB of the budget a key"
+    )
+
+
+def _own_bytes(daemon: Daemon) -> int:
     memory = psutil.Process(daemon.process.pid).memory_info()
-    return f"{memory.rss / 1e6:.0f} MB resident ({memory.shared / 1e6:.0f} of it mapped libraries)"
+    return memory.rss - memory.shared
 
 
 def _state_bytes(load: Load) -> tuple[int, int, int]:

@@ -25,8 +25,8 @@ log = structlog.get_logger()
 POLL_LIMIT, POLL_VALUES = 65_536, 2_000_000
 """The most messages, and readings, that are scored at a time. Only a backlog reaches them."""
 
-PIECE = 8192
-"""Messages decoded at a time, while they are still in the processor's cache."""
+PIECE, PIECE_VALUES = 8192, 250_000
+"""The most messages, and about the most readings, that are read and decoded at a time."""
 
 UNREADABLE_AFTER = 1000
 """Rejects in a row that mean that nothing parses any more. Before the first row, one does."""
@@ -80,6 +80,7 @@ class Source:
         self._undecoded: deque[Messages] = deque()
         self._letters: list[tuple[Partition, int, str, OutMessage]] = []
         self._rejects_to_go = 1
+        self._piece = PIECE // 8  # until it is known how wide the messages are
 
     @property
     def lag(self) -> int:
@@ -97,9 +98,10 @@ class Source:
         while count < POLL_LIMIT and values < POLL_VALUES:
             if not self._undecoded and more:
                 wait = max(deadline - self._clock.monotonic(), timeout / 8)
-                polled = self._cursor.poll(min(PIECE, POLL_LIMIT), wait)
+                piece = min(self._piece, POLL_LIMIT)
+                polled = self._cursor.poll(piece, wait)
                 self._undecoded.extend(map(self._decoder.framed, polled))
-                more = sum(len(messages.keys) for messages in polled) >= min(PIECE, POLL_LIMIT)
+                more = sum(len(messages.keys) for messages in polled) >= piece
             if not self._undecoded:
                 break
             messages = self._undecoded[0]
@@ -121,6 +123,9 @@ class Source:
             self._undecoded.popleft()
             self._note(messages, len(batch), rejects)
             batches.append(batch)
+            self._piece = min(
+                PIECE, 1 + PIECE_VALUES * len(messages.keys) // (batch.values.size + 1)
+            )
             count, values = count + len(messages.keys), values + batch.values.size
             if len(stamps := messages.timestamp[messages.timestamp >= 0]):
                 result.oldest = min(int(stamps.min()), result.oldest or sys.maxsize)
