@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
+import numpy as np
 import psutil
 from confluent_kafka import Producer
 
@@ -81,10 +82,11 @@ class Load:
         return (self.sent - sent) / (cpu_seconds(daemon.process.pid) - before)
 
     def seed(self, keys: int, full: int, steps: int, faults: int = 0) -> Iterator[Batch]:
-        """Store the state of many full keys, and give their next `steps` records, with faults.
+        """Store the state of many full keys, and give their next `steps` records.
 
         Warming them all would take 8,192 records each. So they are copies of 200 keys, taken at
-        different ages, which also spreads their retrains out as a real fleet's are.
+        different ages, which also spreads their retrains out as a real fleet's are. The
+        `faults` are spread over the second half of the records.
         """
         copies, names = keys // ORIGINALS, self.settings.names
         ages = [full + copy * full // copies for copy in range(copies)]
@@ -104,9 +106,10 @@ class Load:
                         records += shard.put_snapshot(key, pipeline.snapshot(key.split("+")[0]))
                     records.append(shard.put_head({"feeds": self.settings.feeds, "rekeyed": False}))
                 writer.send(records)
+        starts = np.linspace(steps // 2 + 1, steps, faults, endpoint=False, dtype=int).tolist()
         planted = [
-            Fault("step", n % ORIGINALS, ages[n % copies] + n * steps // faults, 40, n % 5, 15)
-            for n in range(faults)
+            Fault("step", n % ORIGINALS, ages[n % copies] + start, 40, n % 5, 15)
+            for n, start in enumerate(starts)
         ]
         readings = Fleet(ORIGINALS, faults=planted).next(ages[-1] + steps)
 

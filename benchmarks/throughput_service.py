@@ -15,7 +15,7 @@ from confluent_kafka import Producer
 
 from benchmarks.throughput_load import FULL, Load, cpu_seconds
 from oddwatch.connectors.batch import Batch
-from oddwatch.connectors.log import partitions_of, read_topic
+from oddwatch.connectors.log import OutMessage, partitions_of, read_topic
 from oddwatch.daemon.alerts.schema import Alert, micros
 from oddwatch.daemon.demo.simulator import Fleet
 from oddwatch.daemon.live.encoding import to_records
@@ -27,17 +27,17 @@ SENDS = 100  # a second
 
 def latency(load: Load, scale: float) -> None:
     """200 full keys at 20,000 records a second."""
-    _live(load, 20_000, load.seed(200, FULL, round(3000 * scale), faults=200))
+    _live(load, 20_000, load.seed(200, FULL, round(4000 * scale), faults=200))
 
 
 def realtime(load: Load, scale: float) -> None:
     """2,000 full keys of mixed ages that each report once a second, evenly spread over it."""
-    _live(load, 2000, load.seed(2000, FULL, round(30 * scale), faults=200))
+    _live(load, 2000, load.seed(2000, FULL, round(40 * scale), faults=150))
 
 
 def young(load: Load, scale: float) -> None:
     """The same, but the keys have had only 1,000 to 2,000 records, so they retrain often."""
-    _live(load, 2000, load.seed(2000, 1000, round(30 * scale), faults=200))
+    _live(load, 2000, load.seed(2000, 1000, round(40 * scale), faults=150))
 
 
 def _live(load: Load, rate: int, batches: Iterable[Batch]) -> None:
@@ -55,27 +55,31 @@ def _live(load: Load, rate: int, batches: Iterable[Batch]) -> None:
         reader.assign(load.log.offsets(partitions_of(load.log, load.settings.names.alerts), "end"))
         retrains, sent = daemon.count("retrains_total"), {}
 
-        def send() -> float:
+        producer = Producer({"bootstrap.servers": load.bootstrap, "partitioner": "murmur2"})
+        producer.list_topics(load.settings.topic)
+
+        def send(part: list[tuple[OutMessage, int]]) -> float:
             """Gives the share of a core that the daemon took meanwhile."""
-            producer = Producer({"bootstrap.servers": load.bootstrap, "partitioner": "murmur2"})
-            producer.list_topics(load.settings.topic)
             began, before = time.monotonic(), cpu_seconds(daemon.process.pid)
-            for start in range(0, len(script), rate // SENDS):
+            for start in range(0, len(part), rate // SENDS):
                 time.sleep(max(0, began + start / rate - time.monotonic()))
                 now = time.monotonic()
-                for (topic, key, value, *_), stamp in script[start : start + rate // SENDS]:
+                for (topic, key, value, *_), stamp in part[start : start + rate // SENDS]:
                     sent[key, stamp] = now
                     producer.produce(topic, value, key)
                 producer.poll(0)
             producer.flush()
-            share = (cpu_seconds(daemon.process.pid) - before) / (time.monotonic() - began)
+            return (cpu_seconds(daemon.process.pid) - before) / (time.monotonic() - began)
+
+        def send_all() -> list[float]:
+            shares = [send(script[: len(script) // 2]), send(script[len(script) // 2 :])]
             while daemon.count("records_total") < len(first) + len(script):
                 time.sleep(0.5)
-            return share
+            return shares
 
         delays = []
         with ThreadPoolExecutor() as threads:
-            sending = threads.submit(send)
+            sending = threads.submit(send_all)
             while not sending.done():
                 for messages in reader.poll(1, 0.1):
                     alert = msgspec.json.decode(messages.values[0], type=Alert)
@@ -84,8 +88,10 @@ def _live(load: Load, rate: int, batches: Iterable[Batch]) -> None:
                         delays.append(1000 * (time.monotonic() - sent[record]))
         retrains = daemon.count("retrains_total") - retrains
     median, p99 = np.percentile(delays, [50, 99])
+    healthy, faulty = sending.result()
     print(
-        f"{len(first):,} keys at {rate:,} records/s: {sending.result():.1%} of a core; "
+        f"{len(first):,} keys at {rate:,} records/s: {healthy:.1%} of a core while healthy, "
+        f"and {faulty:.1%} while faults begin; "
         f"latency median {median:.0f} ms, p99 {p99:.0f} ms "
         f"({len(delays)} alerts, {retrains:.0f} retrains)"
     )
