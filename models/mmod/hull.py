@@ -7,22 +7,20 @@ Nothing here allocates.
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from oddwatch.models.compiling import cached
 from oddwatch.models.mmod.packed import NEIGHBOURS, Floats
 
+Keys = NDArray[np.uint32]
+
 RIDGE = np.float32(0.1)
 """Added to the neighbours' Gram matrix, once that has a mean diagonal of 1."""
 
-LANES = 16
-"""References are dealt into this many groups, whose minima bound the search."""
-
 INDEX_BITS = 13
 MAX_REFERENCES = 1 << INDEX_BITS
-INDEX = np.int32(MAX_REFERENCES - 1)
-FARTHEST = np.int32(np.iinfo(np.int32).max)
+INDEX = np.uint32(MAX_REFERENCES - 1)
+FARTHEST = np.uint32(np.iinfo(np.int32).max)
 TINY = np.float32(1e-20)
 
 NO_ALLOCATION: dict[str, Any] = {"_nrt": False}
@@ -32,66 +30,48 @@ kernel = cached(fastmath=True, error_model="numpy", **NO_ALLOCATION)
 
 
 @kernel
-def find_nearest(
-    table: Floats, query: Floats, skip: tuple[int, int], work: Floats, nearest: NDArray[np.int32]
-) -> None:
-    """Write the indices of the nearest references, leaving out those in the range `skip`.
-
-    A heap would mispredict a branch at most steps, so this counts ranks instead. `work` holds
-    a float for each reference, and `LANES` more.
-    """
-    n = len(table) // len(query)
-    distance = work[:n]
-    distance[:] = 0
+def write_keys(table: Floats, query: Floats, skip: tuple[int, int], keys: Keys) -> None:
+    """Write a key for each reference, which orders them by distance. Those in `skip` come last."""
+    n, distance = len(keys), keys.view(np.float32)
     for axis in range(len(query)):
         column, at = table[axis * n : (axis + 1) * n], query[axis]
         for i in range(n):
-            distance[i] += (column[i] - at) * (column[i] - at)
-
+            so_far = distance[i] if axis else np.float32(0)
+            distance[i] = so_far + (column[i] - at) * (column[i] - at)
     # Non-negative floats order as their bits do. The lowest bits give way to the index.
-    keys = distance.view(np.int32)
     for i in range(n):
-        keys[i] = (keys[i] & ~INDEX) | np.int32(i)
+        keys[i] = (keys[i] & ~INDEX) | np.uint32(i)
     keys[skip[0] : skip[1]] = FARTHEST
-
-    lows = work[n : n + LANES].view(np.int32)
-    lows[:] = FARTHEST
-    for start in range(0, n - LANES + 1, LANES):
-        block = keys[start : start + LANES]
-        for lane in range(len(lows)):
-            lows[lane] = min(lows[lane], block[lane])
-    bound = FARTHEST
-    for lane in range(len(lows)):
-        bound = min(bound, lows[lane] if _rank(lows, lows[lane]) >= NEIGHBOURS - 1 else FARTHEST)
-
-    found = np.uint64(0)
-    for i in range(n):
-        key = keys[i]
-        keys[found] = key
-        found += np.uint64(key <= bound)
-    close = keys[:found]
-    for key in close:
-        lows[min(int(_rank(close, key)), NEIGHBOURS)] = key
-    for j in range(NEIGHBOURS):
-        nearest[j] = lows[j] & INDEX
-
-
-@njit(inline="always")
-def _rank(keys: NDArray[np.int32], key: np.int32) -> np.int32:
-    smaller = np.int32(0)
-    for i in range(len(keys)):
-        smaller = np.int32(smaller + (keys[i] < key))
-    return smaller
 
 
 @kernel
-def gather(table: Floats, query: Floats, nearest: NDArray[np.int32], edges: Floats) -> None:
+def find_nearest(first: Keys, second: Keys, nearest: Keys) -> None:
+    """Write the indices of the nearest references by the first keys, and then by the second.
+
+    A heap would mispredict a branch at most steps, so each is found by a pass over all keys, in
+    which those below a floor wrap around to the top. One search alone would mostly wait.
+    """
+    floor = other_floor = np.uint32(0)
+    for j in range(NEIGHBOURS):
+        low = other_low = FARTHEST
+        for i in range(len(first)):
+            low = min(low, np.uint32(first[i] - floor))
+            other_low = min(other_low, np.uint32(second[i] - other_floor))
+        nearest[j], nearest[NEIGHBOURS + j] = (
+            (floor + low) & INDEX,
+            (other_floor + other_low) & INDEX,
+        )
+        floor, other_floor = np.uint32(floor + low + 1), np.uint32(other_floor + other_low + 1)
+
+
+@kernel
+def gather(table: Floats, query: Floats, nearest: Keys, edges: Floats) -> None:
     """Write E, the neighbours less the query, as `[coordinate, neighbour]`."""
     n = len(table) // len(query)
     for axis in range(len(query)):
         column, edge = table[axis * n : (axis + 1) * n], edges[axis * NEIGHBOURS :]
         for j in range(NEIGHBOURS):
-            edge[j] = column[np.uint32(nearest[j])] - query[axis]
+            edge[j] = column[nearest[j]] - query[axis]
 
 
 @kernel

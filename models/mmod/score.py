@@ -1,19 +1,20 @@
 """Scoring pairs against a packed model."""
 
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.models.compiling import cached
 from oddwatch.models.mmod.hull import (
-    LANES,
     NO_ALLOCATION,
     find_nearest,
     gather,
     kernel,
     residual,
     solve_weights,
+    write_keys,
 )
 from oddwatch.models.mmod.packed import (
     CROSS,
@@ -28,6 +29,7 @@ from oddwatch.models.mmod.packed import (
 )
 
 Values = NDArray[np.floating]
+Span = tuple[int, int]
 
 ODD = 3.5
 """The robust z past which a part counts as abnormal (Iglewicz and Hoaglin's rule)."""
@@ -38,7 +40,9 @@ FAR = 1e6
 SAME = 1e-3
 """Coordinates this close differ only by rounding."""
 
-SYSTEM = NEIGHBOURS * (NEIGHBOURS + 2)
+NONE: Any = np.int64(0)  # for a plain 0, numba would compile another copy of what is called
+
+SYSTEM = NEIGHBOURS * (NEIGHBOURS + 3)
 
 
 class Verdict(IntEnum):
@@ -64,14 +68,14 @@ def verdict(parts: Values, threshold: float = ODD) -> Verdict:
 @cached()
 def scratch_size(dx: int, dy: int, rows: int) -> int:
     """The length of the float32 array that `pair_parts` works in. A longer one will do."""
-    return dx + dy + 2 * DIRECTIONS + SYSTEM + NEIGHBOURS * max(dx, dy) + rows + LANES
+    return dx + dy + 2 * DIRECTIONS + SYSTEM + NEIGHBOURS * max(dx, dy) + 2 * rows
 
 
 @kernel
 def pair_parts(packed: Floats, x: Values, y: Values, scratch: Floats, out: Values) -> None:
     """Write the robust z of ex, ey, c and g for one finite pair into `out`. Allocates nothing."""
     _locate(packed, x, y, scratch)
-    _measure(packed, (0, 0), scratch, out)
+    _measure(packed, (NONE, NONE), scratch, out)
 
 
 @cached()
@@ -127,16 +131,15 @@ def _project(values: Values, scaler: Floats, linear: Floats, point: Floats) -> N
 
 
 @kernel
-def _measure(packed: Floats, skip: tuple[int, int], scratch: Floats, out: Values) -> None:
+def _measure(packed: Floats, skip: Span, scratch: Floats, out: Values) -> None:
     """The parts of the pair whose coordinates are at the start of `scratch`."""
     model = unpack(packed)
     dx, dy, k = model.dx, model.dy, model.k
-    a, u, b, v = (0, dx), (dx, dx + k), (dx + k, dx + k + dy), (dx + k + dy, dx + dy + 2 * k)
+    a, u, b, v = (NONE, dx), (dx, dx + k), (dx + k, dx + k + dy), (dx + k + dy, dx + dy + 2 * k)
     point, work = scratch[: v[1]], scratch[v[1] :]
-    out[EX] = np.sqrt(_rebuild(model.table, point, a, a, skip, work))
-    out[EY] = np.sqrt(_rebuild(model.table, point, b, b, skip, work))
-    there = _rebuild(model.table, point, u, v, skip, work)
-    back = _rebuild(model.table, point, v, u, skip, work)
+    ex, ey = _rebuild(model.table, point, (a, b), (a, b), skip, work)
+    there, back = _rebuild(model.table, point, (u, v), (v, u), skip, work)
+    out[EX], out[EY] = np.sqrt(ex), np.sqrt(ey)
     out[CROSS], out[GAP] = _disagreement(
         there * back, point[u[0] :], point[v[0] :], model.metric, k
     )
@@ -148,22 +151,31 @@ def _measure(packed: Floats, skip: tuple[int, int], scratch: Floats, out: Values
 def _rebuild(
     table: Floats,
     point: Floats,
-    source: tuple[int, int],
-    target: tuple[int, int],
-    skip: tuple[int, int],
+    sources: tuple[Span, Span],
+    targets: tuple[Span, Span],
+    skip: Span,
     work: Floats,
-) -> float:
-    """Find weights in the coordinates `source`, and give their residual in `target`."""
+) -> tuple[float, float]:
+    """For each feed, find weights in its source coordinates, and their residual in its target."""
     n, m = len(table) // len(point), NEIGHBOURS
-    nearest, weights, gram = work[:m].view(np.int32), work[m : 2 * m], work[2 * m : SYSTEM]
-    edges = work[SYSTEM : SYSTEM + m * (source[1] - source[0])]
-    references, query = table[source[0] * n : source[1] * n], point[source[0] : source[1]]
-    find_nearest(references, query, skip, work[SYSTEM:], nearest)
-    gather(references, query, nearest, edges)
-    solve_weights(edges, gram, weights)
-    if target != source:
-        gather(table[target[0] * n : target[1] * n], point[target[0] : target[1]], nearest, edges)
-    return residual(edges, weights)
+    nearest, weights, gram = (
+        work[: 2 * m].view(np.uint32),
+        work[2 * m : 3 * m],
+        work[3 * m : SYSTEM],
+    )
+    keys, first, second = work[SYSTEM : SYSTEM + 2 * n].view(np.uint32), 0.0, 0.0
+    for feed, (start, end) in enumerate(sources):
+        write_keys(table[start * n : end * n], point[start:end], skip, keys[feed * n :][:n])
+    find_nearest(keys[:n], keys[n:], nearest)
+    for feed, (start, end) in enumerate(sources):
+        own, edges = nearest[feed * m :], work[SYSTEM : SYSTEM + m * (end - start)]
+        gather(table[start * n : end * n], point[start:end], own, edges)
+        solve_weights(edges, gram, weights)
+        if targets[feed][0] != start:
+            start, end = targets[feed]
+            gather(table[start * n : end * n], point[start:end], own, edges)
+        first, second = second, residual(edges, weights)
+    return first, second
 
 
 @kernel

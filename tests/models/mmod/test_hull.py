@@ -14,8 +14,11 @@ def test_the_search_and_the_weights_match_numpy(seed):
     start = int(random.integers(n))
     skip = start, min(n, start + int(random.integers(n - NEIGHBOURS + 1)))
 
-    nearest = np.zeros(NEIGHBOURS, np.int32)
-    hull.find_nearest(table.ravel(), query, skip, np.zeros(n + hull.LANES, np.float32), nearest)
+    both, keys = np.zeros((2, NEIGHBOURS), np.uint32), np.zeros((2, n), np.uint32)
+    hull.write_keys(table.ravel(), query, skip, keys[seed % 2])
+    hull.write_keys(table.ravel(), -query, skip, keys[1 - seed % 2])
+    hull.find_nearest(*keys, both.ravel())
+    nearest = both[seed % 2]
     distance = np.sum((table.T - query) ** 2, axis=1)
     distance[slice(*skip)] = np.inf
     assert len(set(nearest)) == NEIGHBOURS
