@@ -75,7 +75,7 @@ class Scanned:
                 column[hole == FIXED] = [catalog.roles[n][role] for n in shape[hole == FIXED]]
                 columns[role], gaps[role] = column.tolist(), absent
         used, place = distinct_codes(shape)
-        layout = Coded(used.tolist(), place).map(catalog.layouts.__getitem__)
+        layout = Coded(used.tolist(), place).convert(catalog.layouts.__getitem__)
         return Block(self._message.take(rows), columns, layout.distinct, layout.code, values, gaps)
 
     def _read_odd(self) -> NDArray[np.object_]:
