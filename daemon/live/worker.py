@@ -30,7 +30,7 @@ from oddwatch.daemon.service.logs import logged
 
 log = structlog.get_logger()
 
-POLL_SECONDS = 0.17
+POLL_SECONDS = 0.16
 """How long records gather before they are scored: most of an alert's latency."""
 
 COMMIT_EVERY, COMMIT_VALUES = 1.0, 4_000_000

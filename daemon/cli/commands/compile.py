@@ -28,5 +28,6 @@ def main(settings: Settings) -> int:
             fleet = Fleet(2, faults=[Fault("step", 0, 400, 99, size=30)], paired=len(feeds) == 2)
             with closing(Plant(MemoryLog(), fleet, feeds, lambda _: None, rule=[{}])) as plant:
                 plant.advance(600)
-        Assemble(InputSettings(tag="tag")).process(Fleet(1).next(1))
+                plant.runner.pipeline.finish()
+        Assemble(InputSettings(tag="tag")).process(Fleet(2).next(1))
     return 0
