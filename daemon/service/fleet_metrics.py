@@ -12,7 +12,7 @@ from oddwatch.daemon.alerts.schema import SEVERITIES, Alert, Channel, Kind
 from oddwatch.daemon.alerts.terminal import printable
 from oddwatch.daemon.pipeline.pipeline import Pipeline
 from oddwatch.daemon.pipeline.ranking import rank
-from oddwatch.daemon.pipeline.stats import KeyState, OpenIncident
+from oddwatch.daemon.pipeline.stats import KeyState, KeyStatus, OpenIncident
 
 NAMED_KEYS = 5000
 """Keys that get a health series, the least healthy first."""
@@ -27,8 +27,8 @@ NAMED_CHANNELS = 3
 class FleetMetrics:
     """Made in the pipeline's thread, from plain values. A scrape does the rest of the work."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.keys, alerts = pipeline.status(), pipeline.open_alerts()
+    def __init__(self, pipeline: Pipeline, keys: Sequence[KeyStatus]) -> None:
+        self.keys, alerts = keys, pipeline.open_alerts()
         self._incidents = [OpenIncident.of(each) for each in alerts]
         # Oldest first within a severity, so that a new incident never displaces one that has paged.
         current = [each for each in alerts if not each.backlog]

@@ -27,14 +27,15 @@ from oddwatch.daemon.alerts.schema import Alert, Severity, Status
 from oddwatch.daemon.pipeline.pipeline import Pipeline
 from oddwatch.daemon.pipeline.stages.assemble import Assemble
 from oddwatch.daemon.pipeline.stages.join import Join
-from oddwatch.daemon.pipeline.stats import SCORE_BUCKETS, Stats
+from oddwatch.daemon.pipeline.stats import SCORE_BUCKETS, KeyStatus, Stats
 from oddwatch.daemon.service.fleet_metrics import FleetMetrics
 
 PUBLISH_EVERY = 1.0
 """Seconds, at the least."""
 
 KEYS_A_SECOND = 500
-"""A summary walks every key and holds up scoring, so a large fleet is summarised less often."""
+"""A walk over every key holds up scoring, so a large fleet is walked less often. The incidents,
+which page, and the totals are published ten times as often."""
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 
@@ -46,7 +47,8 @@ class Metrics:
         disable_created_metrics()
         self.registry = registry = CollectorRegistry()
         self._clock = clock
-        self._next_publish = clock()
+        self._next_publish = self._next_walk = clock()
+        self._keys: Sequence[KeyStatus] = ()
         self._published: Sequence[Iterable[Metric]] = ()
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -93,10 +95,12 @@ class Metrics:
         """Summarise the pipeline if that is due. Call on every turn of the pipeline's thread."""
         if (now := self._clock()) < self._next_publish:
             return
-        fleet = FleetMetrics(pipeline)
-        self._next_publish = now + max(PUBLISH_EVERY, len(fleet.keys) / KEYS_A_SECOND)
+        if now >= self._next_walk:
+            self._keys = pipeline.status()
+            self._next_walk = now + len(self._keys) / KEYS_A_SECOND
+        self._next_publish = now + max(PUBLISH_EVERY, len(self._keys) / KEYS_A_SECOND / 10)
         self._published = (
-            fleet,
+            FleetMetrics(pipeline, self._keys),
             [*_passed_over(pipeline), *_models(pipeline.stats), *_pairing(pipeline)],
         )
 

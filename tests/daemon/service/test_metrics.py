@@ -114,6 +114,16 @@ def test_a_large_fleet_is_summarised_less_often():
         assert pipeline.asked == asked
 
 
+def test_a_large_fleets_incident_does_not_wait_for_the_next_summary():
+    now = 0
+    metrics, pipeline = Metrics(lambda: now), FakePipeline()
+    pipeline.keys = list(map(str, range(3 * KEYS_A_SECOND)))
+    metrics.publish(pipeline)
+    now, pipeline.incidents = PUBLISH_EVERY, [incident("a")]
+    metrics.publish(pipeline)
+    assert (pipeline.asked, named_keys(metrics)) == (1, ["a"])
+
+
 def test_an_incident_from_a_backlog_is_counted_apart_and_has_no_series_to_page_on():
     metrics = published(FakePipeline(incident("old", backlog=True)))
     labels = {"kind": "anomaly", "severity": "critical"}
