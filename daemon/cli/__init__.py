@@ -125,8 +125,10 @@ def _dispatch(name: str = "--help", *arguments: str) -> int:
         return 0
     settings = read_settings(name, arguments)
     from oddwatch.daemon.service.compiler import ensure_cache
+    from oddwatch.daemon.service.memory import keep_freed
 
     ensure_cache()
+    keep_freed()
     try:
         return command(name).main(settings)
     except RuntimeError as error:

@@ -1,5 +1,6 @@
-"""How much memory the keys' state may take."""
+"""How much memory the keys' state may take, and how the process gets it."""
 
+import ctypes
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,16 @@ RESERVED = 1 << 30
 
 SHARE = 0.8
 """Of the rest. Retrains, snapshots and each key's Python objects also grow with the keys."""
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+def keep_freed() -> None:
+    """glibc would hand each large array back to the kernel, which must zero it for the next."""
+    with suppress(AttributeError, OSError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 def default_budget(root: Path = Path("/")) -> int:
