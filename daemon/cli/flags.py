@@ -73,7 +73,7 @@ def _parser(name: str, command: ModuleType) -> _Parser:
     for model in reversed(command.Settings.__mro__):
         if not issubclass(model, BaseModel) or model is BaseModel:
             continue
-        title = (model.__doc__ or model.__name__).strip().split(".")[0]
+        title = (model.__doc__ or "").strip().split(".")[0]
         group = parser if model is command.Settings else parser.add_argument_group(title)
         for setting in filter(left.__contains__, fields_of(model)):
             group.add_argument(flag(setting), dest=setting, **_option(left.pop(setting)))

@@ -81,7 +81,7 @@ class TopicSettings(GroupSettings):
 
 
 class RunnerSettings(DetectionSettings, JoinSettings, InputSettings, TopicSettings):
-    """All that a `Runner` needs."""
+    """Memory. With its bases, this is all that a `Runner` needs."""
 
     max_memory: ByteSize | None = Field(
         default=None,

@@ -12,6 +12,8 @@ STANDARD = Path("-")
 
 
 class HistorySettings(JoinSettings, DetectionSettings, InputSettings):
+    """The history."""
+
     file: Path = Field(description="CSV, JSON Lines or Parquet, or - for standard input.")
     pair: Path | None = Field(None, description="A second feed of the same machines.")
     report: Path | None = Field(None, description="Write a report, as one HTML page.")

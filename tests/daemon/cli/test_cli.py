@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -24,6 +25,7 @@ def test_a_commands_help_has_all_of_its_settings(name, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([name, "--help"])
     text, module = capsys.readouterr().out, command(name)
+    assert not re.search(r"^(|.*`.*):$", text, re.MULTILINE)  # a heading that is for no user
     for setting in fields_of(module.Settings):
         assert (
             setting.upper() if setting in getattr(module, "POSITIONAL", ()) else flag(setting)
