@@ -1,13 +1,11 @@
-"""A whole replay or drill: its passes over the history, and the files that it was asked for."""
+"""A whole replay or drill: what it prints, and the files that it was asked for."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryFile
 from typing import IO
 
 import msgspec
@@ -16,10 +14,12 @@ from rich.console import Console
 from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.input_settings import DEFAULT_STEP
 from oddwatch.connectors.numbering import Numbering
-from oddwatch.daemon.alerts.terminal import make_console, plain
+from oddwatch.daemon.alerts.terminal import make_console
+from oddwatch.daemon.cli.budget import fit_budget
+from oddwatch.daemon.cli.passes import opened, progress
+from oddwatch.daemon.cli.paths import create, replacing
 from oddwatch.daemon.live.models.archive import Model, write_models
 from oddwatch.daemon.pipeline.pipeline import Outcome
-from oddwatch.daemon.replay import budget
 from oddwatch.daemon.replay.drill.output import as_json, print_drill
 from oddwatch.daemon.replay.drill.run import Drill, drill
 from oddwatch.daemon.replay.history import History
@@ -39,20 +39,20 @@ def replay_file(settings: ReplaySettings) -> None:
     console = make_console(stderr=STANDARD in settings.outputs.values())
     advice: list[str] = []
     if settings.budget is not None:
-        sensitivity, advice = _fit_budget(settings, settings.budget, console)
+        sensitivity, advice = fit_budget(settings, settings.budget, console)
         settings = settings.model_copy(update={"sensitivity": sensitivity})
     print_summary(console, *_replay(settings, settings.outputs, console, advice))
 
 
 def drill_file(settings: DrillSettings) -> None:
     console = make_console(stderr=STANDARD in settings.outputs.values())
-    with _opened(settings) as (history, stack):
+    with opened(settings) as (history, stack):
         if settings.report and history.progress is None:
             raise UserError("drill --report reads its input twice, so it needs a real file")
         with progress_bar(console) as show:
             found = drill(history, settings.sample_keys, show)
         if settings.json_file:
-            _create(settings.json_file, stack).write(as_json(found))
+            create(settings.json_file, stack).write(as_json(found))
     if settings.report:
         _replay(settings, {"report": settings.report}, console, [], found)
     print_drill(console, found)
@@ -66,8 +66,8 @@ def _replay(
     found: Drill | None = None,
 ) -> tuple[Results, list[Figure]]:
     # The input is opened first, so that a mistake in it empties no earlier output.
-    with _opened(settings) as (history, stack):
-        outputs = {name: _create(path, stack) for name, path in paths.items() if name != "save"}
+    with opened(settings) as (history, stack):
+        outputs = {name: create(path, stack) for name, path in paths.items() if name != "save"}
         keys: Numbering[str] = Numbering()
         labels, recording = Labels(keys), Recording(_spool(stack))
         sinks: list[Sink] = [labels.add] if settings.label else []
@@ -82,12 +82,12 @@ def _replay(
 
         pool = PipelinePool(history.settings, history.feeds, explain="report" in outputs)
         stack.callback(pool.close)
-        with _progress(console, history, "Replaying") as advance:
+        with progress(console, history, "Replaying") as advance:
             results = run(history, pool, [*listeners, advance], rows)
 
         results.notes += advice
         if path := paths.get("save"):
-            with _replacing(path) as out:
+            with replacing(path) as out:
                 write_models(out, _models(pool, results))
             results.notes.append(f"Keys saved for `oddwatch load {path}`: {len(pool.keys):,}.")
         evaluation = labels.evaluate(results) if settings.label else None
@@ -104,82 +104,6 @@ def _models(pool: PipelinePool, results: Results) -> Iterator[Model]:
     for key in sorted(pool.keys):
         if snapshot := pool.snapshot(key):
             yield Model(key, snapshot, still_open[key])
-
-
-def _fit_budget(
-    settings: ReplaySettings, daily: float, console: Console
-) -> tuple[float, list[str]]:
-    """The sensitivity, and what to tell the user of it."""
-    trials: dict[float, budget.Trial] = {}
-    days = 0.0
-
-    def gives(sensitivity: float) -> str:
-        incidents, in_alert = trials[sensitivity]
-        return f"{incidents / days:,.1f} incidents a day, and {in_alert:.1%} of the time in alert"
-
-    def replay(sensitivity: float) -> budget.Trial:
-        nonlocal days
-        title = f"Sensitivity {sensitivity:g}"
-        with _opened(settings.model_copy(update={"sensitivity": sensitivity})) as (history, stack):
-            if history.progress is None:
-                raise UserError("--budget reads its input several times, so it needs a real file")
-            pool = stack.enter_context(closing(PipelinePool(history.settings, history.feeds)))
-            results = run(history, pool, [stack.enter_context(_progress(console, history, title))])
-        scored, days = results.keys.total("scored"), results.span / timedelta(days=1)
-        if not (scored and days):
-            raise UserError("--budget needs more history: no key has finished warming up")
-        in_alert = results.keys.total("in_alert") / scored
-        trials[sensitivity] = budget.Trial(len(results.incidents), in_alert)
-        console.print(plain(f"{title} gives {gives(sensitivity)}.", "dim"))
-        return trials[sensitivity]
-
-    first = replay(settings.sensitivity)
-    wanted = daily * days
-    best = budget.search(replay, settings.sensitivity, first, wanted)
-    advice = [f"Use --sensitivity {best:g}: here it gives {gives(best)}."]
-    bound = f"{budget.MOST_IN_ALERT:.0%} of the time in alert"
-    if trials[best].in_alert > budget.MOST_IN_ALERT:
-        advice.append(f"No sensitivity that was tried kept within {bound}.")
-    elif wanted < budget.FEWEST_TO_TRUST:
-        advice.append(f"The budget is only {wanted:.2g} incidents in all. Replay a longer history.")
-    elif not trials[best].fits(wanted):
-        advice.append(
-            f"No sensitivity that was tried came nearer to {daily:g} a day within {bound}."
-        )
-    return best, advice
-
-
-@contextmanager
-def _opened(settings: HistorySettings) -> Iterator[tuple[History, ExitStack]]:
-    try:
-        with ExitStack() as stack:
-            yield History(settings, stack), stack
-    except BrokenExecutor:
-        raise UserError("a worker was killed, perhaps for lack of memory: try --jobs 1") from None
-
-
-@contextmanager
-def _progress(console: Console, history: History, title: str) -> Iterator[Listener]:
-    with progress_bar(console) as show:
-        yield lambda _: show(f"{title}, {history.done:,} rows", history.progress)
-
-
-def _create(path: Path, stack: ExitStack) -> IO[bytes]:
-    return sys.stdout.buffer if path == STANDARD else stack.enter_context(path.open("wb"))
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """An earlier file stays whole until the new one is."""
-    with ExitStack() as stack:
-        if path == STANDARD or (path.exists() and not path.is_file()):
-            yield _create(path, stack)
-            return
-        path = path.resolve()
-        new = Path(stack.enter_context(TemporaryDirectory(dir=path.parent)), "new")
-        with new.open("wb") as out:
-            yield out
-        new.replace(path)
 
 
 def _spool(stack: ExitStack) -> IO[bytes]:

@@ -1,9 +1,13 @@
-"""Refuses outputs that would destroy an input, or each other."""
+"""Opens a backtest's outputs, and refuses those that would destroy an input or each other."""
 
 import os
 import stat
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO
 
 from oddwatch.connectors.errors import UserError
 from oddwatch.daemon.settings.replay import STANDARD, HistorySettings
@@ -25,6 +29,24 @@ def check_paths(settings: HistorySettings) -> None:
         other = taken.setdefault(_identity(path, 1), f"--{name}")
         if other != f"--{name}" and str(path) != os.devnull:
             raise UserError(f"--{name} {path} would overwrite {other}")
+
+
+def create(path: Path, stack: ExitStack) -> IO[bytes]:
+    return sys.stdout.buffer if path == STANDARD else stack.enter_context(path.open("wb"))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """An earlier file stays whole until the new one is."""
+    with ExitStack() as stack:
+        if path == STANDARD or (path.exists() and not path.is_file()):
+            yield create(path, stack)
+            return
+        path = path.resolve()
+        new = Path(stack.enter_context(TemporaryDirectory(dir=path.parent)), "new")
+        with new.open("wb") as out:
+            yield out
+        new.replace(path)
 
 
 def _identity(path: Path, stream: int) -> object:

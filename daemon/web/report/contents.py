@@ -31,7 +31,9 @@ class Stretch:
 
 
 @dataclass
-class Key:
+class Section:
+    """What the report says of one key."""
+
     name: str
     total: KeyTotal | None  # None for the whole feed
     incidents: list[Stretch]  # the worst first
@@ -51,7 +53,7 @@ class Key:
         return top[0], bool(self.missed), top[1], spent, self.total.peak if self.total else 0
 
 
-def ranked_keys(results: Results, faults: Sequence[Fault]) -> list[Key]:
+def ranked_keys(results: Results, faults: Sequence[Fault]) -> list[Section]:
     incidents, labelled = defaultdict(list), defaultdict(list)
     for each in results.worst_first():
         stretch = Stretch(micros(each.worst.started), micros(results.ended(each)), each)
@@ -67,11 +69,11 @@ def ranked_keys(results: Results, faults: Sequence[Fault]) -> list[Key]:
         # The longest miss comes early, so that it is charted even among many incidents.
         missed.sort(key=lambda stretch: stretch.length, reverse=True)
         listed = [*own[:1], *missed[:1], *own[1:], *missed[1:]]
-        keys.append(Key(name, total, own, labelled[name], missed, listed))
-    return sorted(keys, key=Key.rank, reverse=True)
+        keys.append(Section(name, total, own, labelled[name], missed, listed))
+    return sorted(keys, key=Section.rank, reverse=True)
 
 
-def limited(keys: Sequence[Key], limit: int) -> Iterator[Key]:
+def limited(keys: Sequence[Section], limit: int) -> Iterator[Section]:
     """At most `limit` stretches in all, shared out so that one noisy key cannot take them all."""
     each = _LEAST_A_KEY
     counts = [len(key.listed) for key in keys]

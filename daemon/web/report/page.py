@@ -13,8 +13,8 @@ from oddwatch.daemon.replay.labels import Evaluation
 from oddwatch.daemon.replay.results import Incident, Results, percent
 from oddwatch.daemon.web import charts
 from oddwatch.daemon.web.rendering import environment
-from oddwatch.daemon.web.report.contents import Key, Stretch, limited, ranked_keys
-from oddwatch.daemon.web.report.recording import POINTS, Recording, Trace
+from oddwatch.daemon.web.report.contents import Section, Stretch, limited, ranked_keys
+from oddwatch.daemon.web.report.recording import POINTS, Excerpt, Recording
 
 MAX_LISTED = 3000
 MAX_CHARTED = 300
@@ -66,9 +66,9 @@ def write_report(
 
 
 def _draw(
-    charted: Sequence[tuple[Key, Stretch]], recording: Recording, feeds: Sequence[str]
+    charted: Sequence[tuple[Section, Stretch]], recording: Recording, feeds: Sequence[str]
 ) -> None:
-    traces = []
+    excerpts = []
     for key, stretch in charted:
         if total := key.total:
             margin = max((stretch.end - stretch.start) // 2, round(_MARGIN_RECORDS * total.period))
@@ -76,22 +76,23 @@ def _draw(
             end = max(min(stretch.end + margin, total.last), stretch.end, start + 1)
             incident = (key.listed[0] if stretch is key.whole and key.listed else stretch).incident
             wanted = _at_fault(incident, feeds) if incident else []
-            traces.append((stretch, Trace(key.name, start, end, wanted or None), total.period))
-    recording.fill([trace for _, trace, _ in traces])
-    for stretch, trace, period in traces:
-        names = trace.wanted or _most_changed(trace, stretch)
+            excerpts.append((stretch, Excerpt(key.name, start, end, wanted or None), total.period))
+    recording.fill([excerpt for _, excerpt, _ in excerpts])
+    for stretch, excerpt, period in excerpts:
+        names = excerpt.wanted or _most_changed(excerpt, stretch)
         # A pair's rows name their channels "0/..." and "1/...".
         labels = {n: f"{n[2:]} ({feeds[int(n[0])]})" if len(feeds) == 2 else n for n in names}
-        stretch.panels, stretch.drawn = panels(trace, labels, period), (trace.start, trace.end)
+        stretch.panels = panels(excerpt, labels, period)
+        stretch.drawn = excerpt.start, excerpt.end
 
 
-def panels(trace: Trace, labels: dict[str, str], period: float) -> list[charts.Panel]:
+def panels(excerpt: Excerpt, labels: dict[str, str], period: float) -> list[charts.Panel]:
     """One for each of these channels, then the score."""
     # Lines break at a pause of several slots and of several records.
-    pause = 5 * max(1 / POINTS, period / (trace.end - trace.start))
-    lines = ((labels[name], trace.channels[name]) for name in labels if name in trace.channels)
-    drawn = (charts.channel_panel(name, trace.time, y[0], y[1], pause) for name, y in lines)
-    return [*filter(None, drawn), charts.score_panel(trace.time, trace.score, pause)]
+    pause = 5 * max(1 / POINTS, period / (excerpt.end - excerpt.start))
+    lines = ((labels[name], excerpt.channels[name]) for name in labels if name in excerpt.channels)
+    drawn = (charts.channel_panel(name, excerpt.time, y[0], y[1], pause) for name, y in lines)
+    return [*filter(None, drawn), charts.score_panel(excerpt.time, excerpt.score, pause)]
 
 
 def _at_fault(incident: Incident, feeds: Sequence[str]) -> list[str]:
@@ -100,25 +101,25 @@ def _at_fault(incident: Incident, feeds: Sequence[str]) -> list[str]:
     return [f"{feeds.index(feed)}/{name}" if feed else name for feed, name in chosen]
 
 
-def _most_changed(trace: Trace, stretch: Stretch) -> list[str]:
+def _most_changed(excerpt: Excerpt, stretch: Stretch) -> list[str]:
     """With no alert to go by: the channels in which the stretch, or else the peak, stands out."""
-    time = trace.start + trace.time * (trace.end - trace.start)
+    time = excerpt.start + excerpt.time * (excerpt.end - excerpt.start)
     inside = (time >= stretch.start) & (time <= stretch.end)
     if inside.sum() == np.isfinite(time).sum():
-        inside = np.arange(POINTS) == np.nan_to_num(trace.score).argmax()
+        inside = np.arange(POINTS) == np.nan_to_num(excerpt.score).argmax()
 
     def change(name: str) -> float:
-        observed = trace.channels[name][0]
+        observed = excerpt.channels[name][0]
         during, other = (observed[np.isfinite(observed) & part] for part in (inside, ~inside))
         if not (len(during) and len(other)):
             return -1
         with np.errstate(all="ignore"):
             return float(np.nan_to_num(np.abs(during - other.mean()).mean() / other.std()))
 
-    return sorted(trace.channels, key=change, reverse=True)[:_CHANNELS]
+    return sorted(excerpt.channels, key=change, reverse=True)[:_CHANNELS]
 
 
-def _bands(key: Key, first: int, last: int) -> list[tuple[str, str]]:
+def _bands(key: Section, first: int, last: int) -> list[tuple[str, str]]:
     """The class and style of each incident and labelled fault in a chart, the worst on top."""
     incidents = [(s.incident.worst.severity, s.start, s.end) for s in key.incidents if s.incident]
     faults = [("fault missed" if f.delay is None else "fault", f.start, f.end) for f in key.faults]

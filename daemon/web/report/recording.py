@@ -16,7 +16,7 @@ MOST_CHANNELS = 64
 
 
 @dataclass
-class Trace:
+class Excerpt:
     """One key's stretch of time in `POINTS` slots. Each keeps its highest-scoring record."""
 
     key: str
@@ -54,38 +54,38 @@ class Recording:
             np.save(self._spool, array)
         self._batches += 1
 
-    def fill(self, traces: Sequence[Trace]) -> None:
-        """Read the recording once, for all of the traces."""
+    def fill(self, excerpts: Sequence[Excerpt]) -> None:
+        """Read the recording once, for all of the excerpts."""
         self._spool.seek(0)
         for _ in range(self._batches):
             key, layout, time, score, values, expected = (np.load(self._spool) for _ in range(6))
             first, last = time.min(), time.max()
-            for trace in traces:
-                if trace.start > last or trace.end < first:
+            for excerpt in excerpts:
+                if excerpt.start > last or excerpt.end < first:
                     continue
-                rows = np.flatnonzero(key == self._keys[trace.key])
-                rows = rows[(time[rows] >= trace.start) & (time[rows] <= trace.end)]
-                place = (time[rows] - trace.start) / (trace.end - trace.start)
-                best, slots = _highest(trace, place, score[rows])
+                rows = np.flatnonzero(key == self._keys[excerpt.key])
+                rows = rows[(time[rows] >= excerpt.start) & (time[rows] <= excerpt.end)]
+                place = (time[rows] - excerpt.start) / (excerpt.end - excerpt.start)
+                best, slots = _highest(excerpt, place, score[rows])
                 rows = rows[best]
-                trace.time[slots], trace.score[slots] = place[best], score[rows]
-                for kept in trace.channels.values():
+                excerpt.time[slots], excerpt.score[slots] = place[best], score[rows]
+                for kept in excerpt.channels.values():
                     kept[:, slots] = np.nan
                 for number in np.unique(layout[rows]).tolist():
                     same = layout[rows] == number
-                    for column, name in trace.columns(self._layouts.names[number]):
-                        kept = trace.channels.setdefault(name, np.full((2, POINTS), np.nan))
+                    for column, name in excerpt.columns(self._layouts.names[number]):
+                        kept = excerpt.channels.setdefault(name, np.full((2, POINTS), np.nan))
                         cells = rows[same], column
                         kept[:, slots[same]] = values[cells], expected[cells]
 
 
 def _highest(
-    trace: Trace, place: NDArray[np.float64], score: NDArray[np.float32]
+    excerpt: Excerpt, place: NDArray[np.float64], score: NDArray[np.float32]
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The records that beat what their slots hold, and those slots."""
     rank = np.nan_to_num(score, nan=-1)
     order = np.argsort(-rank, kind="stable")
     slots, first = np.unique((place[order] * (POINTS - 1)).astype(int), return_index=True)
     best = order[first]
-    better = np.isnan(trace.score[slots]) | (rank[best] > trace.score[slots])
+    better = np.isnan(excerpt.score[slots]) | (rank[best] > excerpt.score[slots])
     return best[better], slots[better]

@@ -204,7 +204,7 @@ def test_a_retrain_that_ends_after_its_partition_has_moved(kafka, topic, monkeyp
         try:
             while not begun.is_set():
                 story.send(10)
-                until(story.scored)
+                until(lambda: first.count("records_total") == story.sent)
             with Threaded(kafka, story.settings) as second:
                 until(lambda: second.count("assigned_partitions") == 1)
                 allowed.set()

@@ -28,7 +28,7 @@ from tests.daemon.live.process import QUICK_TAKEOVER
 from tests.daemon.live.story import check_alerts
 from tests.waiting import until
 
-KILLS = int(os.environ.get("ODDWATCH_TEST_KILLS", 1000))
+KILLS = int(os.environ.get("ODDWATCH_TEST_KILLS", "1000"))
 KILLS_A_RUN = 40
 SIDE_BY_SIDE = 6
 """Runs. Each waits for Kafka to notice a death for about half of its time."""

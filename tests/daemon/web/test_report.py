@@ -11,7 +11,7 @@ from oddwatch.daemon.demo.simulator import Fault, Fleet
 from oddwatch.daemon.pipeline.pipeline import Outcome
 from oddwatch.daemon.replay.results import Results
 from oddwatch.daemon.web.report import page
-from oddwatch.daemon.web.report.recording import POINTS, Recording, Trace
+from oddwatch.daemon.web.report.recording import POINTS, Excerpt, Recording
 from tests.histories import save
 
 MARKUP = '</title><img src=x onerror="document.title=1"><script>document.title=2</script>'
@@ -85,7 +85,7 @@ def test_a_spike_survives_thinning_whatever_the_batches():
     score = np.where(np.arange(len(batch)) == 24_691, 9, 0.5)
     for rows in np.array_split(np.arange(len(batch)), 7):
         recording.add(outcome(batch.take(rows), score[rows]))
-    trace = Trace("pump-1", fleet.time_of(0), fleet.time_of(19_999), ["speed_rpm", "gone"])
+    trace = Excerpt("pump-1", fleet.time_of(0), fleet.time_of(19_999), ["speed_rpm", "gone"])
     recording.fill([trace])
     slot = trace.score.argmax()
     assert np.isfinite(trace.score).sum() == POINTS
@@ -96,7 +96,7 @@ def test_a_spike_survives_thinning_whatever_the_batches():
 
 @pytest.mark.parametrize("values", [(5, 5), (-1e308, 1e308), (1e9, 1e9 + 0.01), (0, 5e-324)])
 def test_any_readings_stay_inside_the_chart(values):
-    trace = Trace("k", 0, 1000, channels={"c": np.full((2, POINTS), np.nan)})
+    trace = Excerpt("k", 0, 1000, channels={"c": np.full((2, POINTS), np.nan)})
     trace.time[:2], trace.channels["c"][0, :2], trace.score[:2] = (0, 1), values, (0, np.inf)
     channel, score = page.panels(trace, {"c": "c"}, period=1000)
     assert (channel.low == channel.high) == (values[0] == values[1])
