@@ -48,12 +48,12 @@ def test_a_state_topic_carries_on_with_its_incident(name, version, start):  # no
         incident = archive.comment.decode()
         for entry in archive.namelist():
             story.overwrite((0, entry.encode()), archive.read(entry))
-    replica = start(story).settle()
+    replica = start(story).catch_up()
     keys = sorted(replica.pipeline.status())
     assert [key.state for key in keys] == ["healthy", "incident"]
     assert {key.records for key in keys} == {STORED_STEPS * len(story.settings.feeds)}
     story.send()
-    replica.settle()
+    replica.catch_up()
     assert {alert.incident for alert in story.alerts()} == {incident}
     assert story.alerts()[-1].reason == "recovered"
 

@@ -12,7 +12,7 @@ from oddwatch.daemon.alerts.schema import SEVERITIES
 from oddwatch.daemon.notify.alert import Alert
 from oddwatch.daemon.settings.notify import Route
 
-_RANKS = {severity: rank for rank, severity in enumerate(SEVERITIES)}
+_RANKS: dict[str, int] = {severity: rank for rank, severity in enumerate(SEVERITIES)}
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9]{1,31})://.*")
 
 

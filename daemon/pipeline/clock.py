@@ -16,6 +16,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import SECOND
+from oddwatch.models.stream.state import Structs
 
 ON_TIME, LATE, AHEAD, DEFERRED = range(4)
 """A record's timing. One that is `DEFERRED` must be read again, after the answer in rule 3."""
@@ -62,19 +63,17 @@ CLOCK = np.dtype(_STORED + _SILENCE, align=True)
 STEP = np.dtype([("timing", "i1"), ("since", "i8"), ("now", "i8"), ("limit", "i8")], align=True)
 """What a record did to its clock, and the key's limit for a gap, or 0 if it is not yet watched."""
 
-Records = NDArray[Any]
-
 
 @njit(cache=True, nogil=True)
 def read(
-    clocks: Records,
+    clocks: Structs,
     key: NDArray[np.int64],
     feed: NDArray[np.int8],
     time: NDArray[np.int64],
     grain: int,
     lateness: int,
     warmup: int,
-) -> tuple[Records, NDArray[np.int8]]:
+) -> tuple[Structs, NDArray[np.int8]]:
     """Each record's `STEP`, and for each key the feed that asks to be set back, or -1.
 
     Times in one `grain` count as one moment: the tags of a poll are no proof of each other's time.
@@ -121,7 +120,7 @@ def set_back(clock: Any) -> None:
     clock["run"] = clock["refusals"] = clock["jump"] = 0
 
 
-def limits(clocks: Records) -> NDArray[np.float64]:
+def limits(clocks: Structs) -> NDArray[np.float64]:
     """How long each may be quiet. A record that is ahead may be the first of a slower pace."""
     return np.asarray(np.maximum(_limit.py_func(clocks), LONGEST_GAPS * clocks["jump"]))
 

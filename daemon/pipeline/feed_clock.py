@@ -10,7 +10,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from oddwatch.daemon.pipeline.clock import AHEAD, LATE, Records
+from oddwatch.daemon.pipeline.clock import AHEAD, LATE
+from oddwatch.models.stream.state import Structs
 
 FEED = np.dtype(
     [
@@ -31,7 +32,7 @@ EVERY_KEY = -1
 
 @njit(cache=True, nogil=True)
 def advance(
-    feeds: Records, clocks: Records, key: NDArray[np.int64], feed: NDArray[np.int8], steps: Records
+    feeds: Structs, clocks: Structs, key: NDArray[np.int64], feed: NDArray[np.int8], steps: Structs
 ) -> list[tuple[Any, ...]]:
     """Hear records. Gives the feed, key, start, limit and end of each silence that they end."""
     ended: list[tuple[Any, ...]] = [(0, 0, 0, 0, 0)][:0]

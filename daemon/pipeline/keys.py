@@ -5,12 +5,13 @@ from numpy.typing import NDArray
 
 from oddwatch.connectors.batch import Batch
 from oddwatch.daemon.alerts.incidents import Key
-from oddwatch.daemon.pipeline.clock import CLOCK, Records
+from oddwatch.daemon.pipeline.clock import CLOCK
 from oddwatch.daemon.pipeline.rules.book import Book, Policy
 from oddwatch.daemon.pipeline.series import RuledDetector, RuledSeries
 from oddwatch.models.slots import Slots
 from oddwatch.models.stream.bank import slot_bytes
 from oddwatch.models.stream.detector import MAX_CHANNELS
+from oddwatch.models.stream.state import Structs
 
 MAX_STATES = 16
 """The operating states that one key may have."""
@@ -37,7 +38,7 @@ class Keys:
         return len(self._slots)
 
     @property
-    def clocks(self) -> Records:
+    def clocks(self) -> Structs:
         """By key number and feed. Those of unused numbers are blank."""
         return self._slots.rows
 

@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 from oddwatch.connectors.batch import SECOND
 from oddwatch.daemon.alerts.incidents import Incidents, Key, Subject
 from oddwatch.daemon.alerts.schema import WHOLE_FEED, micros
-from oddwatch.daemon.pipeline.clock import LATE, SHORTEST_SILENCE, STEP, Records, is_known, limits
+from oddwatch.daemon.pipeline.clock import LATE, SHORTEST_SILENCE, STEP, is_known, limits
 from oddwatch.daemon.pipeline.feed_clock import EVERY_KEY, FEED, advance
 from oddwatch.daemon.pipeline.keys import Keys
 from oddwatch.daemon.pipeline.mutes import Mutes
+from oddwatch.models.stream.state import Structs
 
 LONGEST_TICK = 5 * SECOND
 """Ticks further apart than this mean that we were lagging or away, which is no one's silence."""
@@ -22,7 +23,7 @@ class Silence:
         self, names: tuple[str, ...], warmup: int, keys: Keys, incidents: Incidents, mutes: Mutes
     ) -> None:
         self._mutes = mutes
-        self.unread: list[tuple[NDArray[np.int64], NDArray[np.int8], Records]] = []
+        self.unread: list[tuple[NDArray[np.int64], NDArray[np.int8], Structs]] = []
         """The records of the last batch, which only a replay goes on to read."""
         self._names, self._warmup, self._keys, self._incidents = names, warmup, keys, incidents
         self._feeds, self._now = np.zeros(len(names), FEED), 0
@@ -32,7 +33,7 @@ class Silence:
         key: NDArray[np.int64],
         feed: NDArray[np.int8],
         time: NDArray[np.int64],
-        steps: Records,
+        steps: Structs,
     ) -> None:
         """Note records, and resolve the silences that they end. Late ones end none."""
         clocks, news = self._keys.clocks, steps["timing"] != LATE

@@ -17,8 +17,6 @@ from oddwatch.daemon.settings.durations import format_duration
 SLACK_ROWS = 10
 """People label a fault's ends roughly, so a notice this near still catches it."""
 
-Times = NDArray[np.int64]
-
 
 class Fault(NamedTuple):
     """A run of labelled rows."""

@@ -20,6 +20,7 @@ from oddwatch.daemon.pipeline.rules import steps
 from oddwatch.daemon.pipeline.rules.book import Policy
 from oddwatch.daemon.pipeline.rules.limits import SIDES, Limits, bound
 from oddwatch.daemon.pipeline.stages.stage import Snapshot
+from oddwatch.models.stream.state import Structs
 
 Event = tuple[int, Callable[[], None]]
 """A row, and what announces the alert that it caused."""
@@ -98,7 +99,7 @@ class Rules:
             values[:, :width][muted] = np.nan
         return Rows(layouts, layout, values, idle, events, restarts)
 
-    def _plans_of(self, batch: Batch, key: NDArray[np.int64]) -> steps.Records:
+    def _plans_of(self, batch: Batch, key: NDArray[np.int64]) -> Structs:
         self._make_room()
         most = SPARE_PLANS + PLANS_A_KEY * len(self._keys)
         if max(self._made, len(self._layouts) - 2 * len(batch.layouts)) > most:

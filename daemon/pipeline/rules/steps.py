@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from oddwatch.connectors.batch import SECOND
 from oddwatch.models.stream.loop import MUTE, USE
 from oddwatch.models.stream.readings import LARGEST, PLACEHOLDERS
+from oddwatch.models.stream.state import Structs
 from oddwatch.models.stream.verdicts import AFTER_A_STOP
 
 MISSING, RUNNING, LIMIT, IGNORE, ANGLE = range(5)
@@ -55,15 +56,13 @@ LIMIT_STATE = np.dtype(
     align=True,
 )
 
-Records = NDArray[Any]
-
 
 @njit(cache=True, nogil=True)
 def apply(
-    steps: Records,
-    plans: Records,
-    runs: Records,
-    limits: Records,
+    steps: Structs,
+    plans: Structs,
+    runs: Structs,
+    limits: Structs,
     key: NDArray[np.int64],
     time: NDArray[np.int64],
     mode: NDArray[np.int8],

@@ -11,8 +11,8 @@ from numba import njit
 from numpy.typing import NDArray
 
 from oddwatch.daemon.pipeline.stages.stage import NO_TIME
+from oddwatch.models.stream.state import Structs
 
-Records = NDArray[Any]
 Indices = NDArray[np.intp]
 
 NONE = -1
@@ -68,7 +68,7 @@ class Rules(NamedTuple):
 
 @njit(cache=True, nogil=True)
 def push(
-    cursors: Records, rows: Records, rules: Rules, slots: Indices, keys: Indices, new: Indices
+    cursors: Structs, rows: Structs, rules: Rules, slots: Indices, keys: Indices, new: Indices
 ) -> Indices:
     """Queue the `new` rows, one at a time, and give the events that follow."""
     events, count = np.empty((len(rows), 3), np.intp), 0
@@ -89,7 +89,7 @@ def push(
 
 
 @njit(cache=True, nogil=True)
-def flush(cursors: Records, rows: Records, rules: Rules, slots: Indices) -> Indices:
+def flush(cursors: Structs, rows: Structs, rules: Rules, slots: Indices) -> Indices:
     """Empty the queues, as if no record will follow. Any that do may have any time."""
     events, count = np.empty((len(rows), 3), np.intp), 0
     for key in range(len(slots)):
@@ -101,7 +101,7 @@ def flush(cursors: Records, rows: Records, rules: Rules, slots: Indices) -> Indi
 
 @njit(cache=True, nogil=True)
 def _drain(
-    cursor: Any, rows: Records, rules: Rules, ended: bool, key: int, events: Indices, count: int
+    cursor: Any, rows: Structs, rules: Rules, ended: bool, key: int, events: Indices, count: int
 ) -> int:
     """Take every step that is settled, and those that an overflow forces."""
     while cursor.count[0] or cursor.count[1]:
@@ -135,7 +135,7 @@ def _drain(
 
 
 @njit(inline="always")
-def _is_passed(rows: Records, second: int, t: int, tolerance: int) -> bool:
+def _is_passed(rows: Structs, second: int, t: int, tolerance: int) -> bool:
     """Whether a second-feed record is of no use to the first-feed records from time `t` on."""
     s, after = rows[second].time, _time(rows, rows[second].next)
     if s + tolerance < t or after < t:
@@ -145,7 +145,7 @@ def _is_passed(rows: Records, second: int, t: int, tolerance: int) -> bool:
 
 
 @njit(inline="always")
-def _period(cursor: Any, rows: Records, feed: int, known: int) -> int:
+def _period(cursor: Any, rows: Structs, feed: int, known: int) -> int:
     """The feed's interval. At first it is read from the queue; NONE if that must wait."""
     if cursor.period[feed]:
         return cursor.period[feed]
@@ -159,7 +159,7 @@ def _period(cursor: Any, rows: Records, feed: int, known: int) -> int:
 
 
 @njit(inline="always")
-def _pop(cursor: Any, rows: Records, feed: int) -> None:
+def _pop(cursor: Any, rows: Structs, feed: int) -> None:
     row = rows[cursor.head[feed]]
     cursor.head[feed] = row.next
     cursor.count[feed] -= 1
@@ -171,7 +171,7 @@ def _pop(cursor: Any, rows: Records, feed: int) -> None:
 
 
 @njit(cache=True, nogil=True)
-def _insert(cursor: Any, rows: Records, new: int) -> None:
+def _insert(cursor: Any, rows: Structs, new: int) -> None:
     """Put a row into its feed's queue, after any of the same time."""
     feed, time = rows[new].feed, rows[new].time
     before, after = NONE, cursor.head[feed]
@@ -190,7 +190,7 @@ def _insert(cursor: Any, rows: Records, new: int) -> None:
 
 
 @njit(inline="always")
-def _time(rows: Records, row: int) -> int:
+def _time(rows: Structs, row: int) -> int:
     return END_OF_TIME if row == NONE else rows[row].time
 
 
@@ -201,14 +201,14 @@ def _note(events: Indices, count: int, key: int, record: int, partner: int) -> i
 
 
 @njit(cache=True, nogil=True)
-def enqueue(cursors: Records, rows: Records, slot: int, new: Indices) -> None:
+def enqueue(cursors: Structs, rows: Structs, slot: int, new: Indices) -> None:
     """Put restored rows back, taking no step."""
     for row in new:
         _insert(cursors[slot], rows, row)
 
 
 @njit(cache=True, nogil=True)
-def held(cursors: Records, rows: Records, slot: int) -> Indices:
+def held(cursors: Structs, rows: Structs, slot: int) -> Indices:
     """The rows in a key's queues, in order."""
     cursor = cursors[slot]
     found = np.empty(cursor.count[0] + cursor.count[1], np.intp)

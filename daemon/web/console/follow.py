@@ -95,8 +95,8 @@ class _Follower:
             require(source, topic)
         partitions = [each for topic in topics for each in partitions_of(source, topic)]
         starts, ends = source.offsets(partitions, "first"), source.offsets(partitions, "stable")
-        for each in partitions_of(source, names.alerts):
-            starts[each] = max(starts[each], ends[each] - LAST_OFFSETS)
+        for at in partitions_of(source, names.alerts):
+            starts[at] = max(starts[at], ends[at] - LAST_OFFSETS)
 
         probed = self._clock()
         with closing(source.reader()) as reader:

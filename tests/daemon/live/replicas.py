@@ -27,7 +27,7 @@ class Stepped(Counted):
         self.elapsed += self.stride
         super().step()
 
-    def settle(self):
+    def catch_up(self):
         """Step until all that has been sent is committed."""
 
         def calm():

@@ -18,14 +18,14 @@ from tests.waiting import until
 def test_a_corrupt_snapshot_costs_that_key_alone_and_says_so(start, cluster, topic):
     story = Story(cluster.log, topic, steps=1400)
     story.send(700)
-    start(story).settle().close()
+    start(story).catch_up().close()
     at, value = next(item for item in story.stored().items() if item[0][1] == b"key/pump-0/0")
     story.overwrite(at, value[:900] + bytes([value[900] ^ 1]) + value[901:])
     story.send()
     with capture_logs() as logs:
-        replica = start(story).settle()
+        replica = start(story).catch_up()
         replica.close()
-        start(story).settle()
+        start(story).catch_up()
     assert [line["key"] for line in said(logs, "corrupt snapshot")] == ["pump-0"]
     assert replica.count("corrupt_snapshots_total") == 1
     records = {each.key: each.records for each in replica.pipeline.status()}
@@ -37,11 +37,11 @@ def test_a_corrupt_snapshot_costs_that_key_alone_and_says_so(start, cluster, top
 def test_the_open_incident_of_a_corrupt_snapshot_is_resolved_once(start, cluster, topic):
     story = Story(cluster.log, topic)
     story.send(450)
-    start(story).settle().close()
+    start(story).catch_up().close()
     at = next(at for at in story.stored() if at[1] == b"key/pump-0/0")
     story.overwrite(at, b"rubbish")
     for _ in range(2):
-        start(story).settle().close()
+        start(story).catch_up().close()
     opened, *_, resolved = story.alerts()
     assert [alert.reason for alert in story.alerts() if alert.reason] == ["lost"]
     assert (opened.key, resolved.incident) == ("pump-0", opened.incident)
@@ -50,11 +50,11 @@ def test_the_open_incident_of_a_corrupt_snapshot_is_resolved_once(start, cluster
 def test_a_corrupt_head_falls_back_on_the_groups_offsets(start, cluster, topic):
     story = Story(cluster.log, topic)
     story.send(600)
-    start(story).settle().close()
+    start(story).catch_up().close()
     story.overwrite((1, b"head"), b"rubbish")
     story.send()
     with capture_logs() as logs:
-        start(story).settle()
+        start(story).catch_up()
     assert said(logs, "corrupt head")
     story.check()
 
@@ -63,32 +63,32 @@ def test_a_torn_transaction_is_noticed(start, cluster, topic):
     story = Story(cluster.log, topic, keys=20, steps=400, partitions=(1,))
     replica = start(story)
     story.send(10)
-    replica.settle()
+    replica.catch_up()
     head = story.stored()[0, b"head"]
     story.send(10)
-    replica.settle().close()
+    replica.catch_up().close()
     story.overwrite((0, b"head"), head)
     with capture_logs() as logs:
-        start(story).settle()
+        start(story).catch_up()
     assert said(logs, "part of a transaction")
 
 
 def test_state_from_a_newer_version_stops_the_start_and_is_kept(start, cluster, topic):
     story = Story(cluster.log, topic, steps=50)
     story.send()
-    start(story).settle().close()
+    start(story).catch_up().close()
     newer = struct.pack("<H", 99) + story.stored()[0, b"head"][6:]
     story.overwrite((0, b"head"), struct.pack("<I", crc32c(newer)) + newer)
     before = story.stored()
     with pytest.raises(UserError, match=r"version 99.*upgrade"):
-        start(story).settle()
+        start(story).catch_up()
     assert story.stored() == before
 
 
 def test_settings_that_no_longer_fit_stop_the_start(start, cluster, topic):
     story = Story(cluster.log, topic, steps=50, rekey="always", group=f"{topic}-group")
     story.send()
-    start(story).settle().close()
+    start(story).catch_up().close()
     topics.create(cluster.log, f"{topic}-other", 3)
     for changes, advice in (
         ({"topic": f"{topic}-other"}, f"holds the state of {topic}"),
@@ -96,26 +96,26 @@ def test_settings_that_no_longer_fit_stop_the_start(start, cluster, topic):
     ):
         replica = start(story, **changes)
         with pytest.raises(UserError, match=advice):
-            replica.settle()
+            replica.catch_up()
         replica.close()
 
 
 def test_another_window_or_sensitivity_keeps_what_was_learned(start, cluster, topic):
     story = Story(cluster.log, topic, steps=600, faults=[])
     story.send()
-    start(story).settle().close()
-    replica = start(story, window=512, sensitivity=0.5).settle()
+    start(story).catch_up().close()
+    replica = start(story, window=512, sensitivity=0.5).catch_up()
     assert {(each.state, each.records) for each in replica.pipeline.status()} == {("healthy", 600)}
 
 
 def test_offsets_that_were_set_back_teach_nothing_twice(start, cluster, topic):
     story = Story(cluster.log, topic)
     story.send(700)
-    start(story).settle().close()
+    start(story).catch_up().close()
     cluster.rewind(story.names.group, topic)
     story.send()
     with capture_logs() as logs:
-        replica = start(story).settle()
+        replica = start(story).catch_up()
     assert said(logs, "set back")
     assert replica.count("records_total") == 500 * 6
     story.check()
@@ -124,11 +124,11 @@ def test_offsets_that_were_set_back_teach_nothing_twice(start, cluster, topic):
 def test_records_lost_to_retention_are_counted_and_the_rest_read(start, cluster, topic):
     story = Story(cluster.log, topic, keys=1, steps=500, partitions=(1,))
     story.send(100)
-    start(story).settle().close()
+    start(story).catch_up().close()
     story.send()
     cluster.truncate(Partition(topic, 0), 130)
     replica = start(story)
-    assert replica.settle().count("retention_gap_records_total") == 30
+    assert replica.catch_up().count("retention_gap_records_total") == 30
     assert replica.pipeline.status()[0].records == 470
 
 
@@ -142,16 +142,16 @@ def test_added_partitions_stop_the_daemon_with_advice_that_keeps_the_state(start
     assert any(r.partition != partition_for(r.key, 2) for r in place[:8])
     story.records = place
     story.send(650)
-    replica = start(story).settle()
+    replica = start(story).catch_up()
     cluster.add_partition(topic)
     story.writer = cluster.log.writer()  # one that knows of it
     story.send(100)
     with pytest.raises(UserError, match="start one with --rekey always"):
-        replica.settle()
+        replica.catch_up()
     replica.close()
-    start(story, rekey="always").settle().close()
+    start(story, rekey="always").catch_up().close()
     story.send()
-    moved = start(story, rekey="always").settle()
+    moved = start(story, rekey="always").catch_up()
     for page in read_status(cluster.log, story.names.status).pages():
         assert {partition_for(each.key.encode(), 2) for each in page.keys} == {page.partition}
     assert {each.records for each in moved.pipeline.status()} == {1200}
@@ -165,7 +165,7 @@ def test_a_restore_after_compaction_finds_every_key(start, cluster, topic):
     replica = start(story)
     for _ in range(16):
         story.send(50)
-        replica.settle()
+        replica.catch_up()
 
     def compacted():
         cluster.clean()
@@ -177,7 +177,7 @@ def test_a_restore_after_compaction_finds_every_key(start, cluster, topic):
     replica.close()
     story.send()
     with capture_logs() as logs:
-        start(story).settle()
+        start(story).catch_up()
     assert not [line for line in logs if line["log_level"] == "error"]
     story.check()
 
@@ -205,7 +205,7 @@ def test_poison_is_dead_lettered_and_odd_times_move_no_clock(start, cluster, top
     story.records[350:350] = [good, story.records[300]]
     story.send(352)
     story.write([OutMessage(topic, key, value) for key, value in [*bad, (good.key, None)]])
-    replica = start(story).settle()
+    replica = start(story).catch_up()
     assert replica.count("records_total") == 352 + len(bad)
     assert replica.count("rejected_records_total", reason="empty") == 1
     assert replica.count("rejected_records_total", reason="future_time") == 1
@@ -214,7 +214,7 @@ def test_poison_is_dead_lettered_and_odd_times_move_no_clock(start, cluster, top
     assert (status.records, status.last_time) == (352, story.fleet.time_of(349))
     replica.close()
     story.send()
-    start(story).settle()
+    start(story).catch_up()
     story.check()
     letters = list(read_topic(cluster.log, story.names.rejected))
     found = [pair for each in letters for pair in zip(each.keys, each.values, strict=True)]

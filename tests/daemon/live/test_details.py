@@ -18,11 +18,11 @@ def test_a_crash_costs_no_part_of_a_trace_and_repeats_no_score(memory, start):
     story = Story(memory, "t", 2, 1000, (1,), [fault], scores_topic="scores")
     story.send(940)
     for _ in range(3):
-        replica = start(story).settle()
+        replica = start(story).catch_up()
         story.send(20)
         replica.step()
         replica.close()
-    start(story).settle()
+    start(story).catch_up()
 
     opened = next(alert for alert in story.alerts() if alert.key == "pump-1")
     reports = read_status(memory, story.names.status)

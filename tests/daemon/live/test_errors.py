@@ -71,18 +71,18 @@ def test_a_record_that_raises_is_dead_lettered_and_changes_no_alert(
     )
     story = Story(memory, "pumps", keys=3, steps=800, partitions=partitions)
     story.send(390)
-    replica = start(story).settle()
+    replica = start(story).catch_up()
     for _ in range(3):  # as an incident opens on the same key, and while it is open
         story.send(20)
         story.write([poisoned(story.records[story.sent])])
         story.send(20)
-        replica.settle()
+        replica.catch_up()
     assert replica.count("rejected_records_total", reason="internal_error") == 3
     assert replica.count("records_total") == story.sent + 3
     assert replica.count("restore_duration_seconds_count") <= 2
     replica.close()
     story.send()
-    start(story).settle()
+    start(story).catch_up()
     story.check()
     assert dead_letters(story) == [POISON] * 3
 
@@ -92,38 +92,38 @@ def test_stored_rows_that_raise_after_an_upgrade_do_not_stop_the_start(
 ):
     story = Story(memory, "pumps", keys=3, steps=60, partitions=(1,))
     story.send(50)
-    replica = start(story).settle()
+    replica = start(story).catch_up()
     story.write([poisoned(story.records[story.sent])])
-    replica.settle().close()
+    replica.catch_up().close()
     fail_after(monkeypatch, Pipeline, "process", has_poison)
     story.send()
-    start(story).settle().close()
-    assert set(records(start(story).settle()).values()) == {60}
+    start(story).catch_up().close()
+    assert set(records(start(story).catch_up()).values()) == {60}
     assert len(said(logs, "could not be scored")) == 1
 
 
 def test_a_key_whose_state_always_raises_starts_afresh(start, memory, monkeypatch):
     story = Story(memory, "pumps", keys=2, steps=60 + FAILURES_IN_A_ROW, partitions=(1,))
     story.send(50)
-    replica = start(story).settle()
+    replica = start(story).catch_up()
 
     def stuck(batch):
         return "pump-0" in batch.keys and records(replica).get("pump-0", 0) > 50
 
     fail_after(monkeypatch, Pipeline, "process", stuck)
     story.send()
-    assert records(replica.settle()) == {"pump-0": 10, "pump-1": 60 + FAILURES_IN_A_ROW}
+    assert records(replica.catch_up()) == {"pump-0": 10, "pump-1": 60 + FAILURES_IN_A_ROW}
     assert len(dead_letters(story)) == FAILURES_IN_A_ROW
 
 
 def test_a_snapshot_that_cannot_be_loaded_costs_that_key_alone(start, memory):
     story = lasting(memory, partitions=(1,))
     story.send(500)
-    start(story).settle().close()
+    start(story).catch_up().close()
     at = (0, b"key/pump-0/0")
     meta, arrays = unpack(story.stored()[at])
     story.overwrite(at, pack(meta, {"no/such": np.zeros(1), **arrays}))
-    replica = start(story).settle()
+    replica = start(story).catch_up()
     assert replica.count("corrupt_snapshots_total") == 1
     assert records(replica) == {"pump-1": 500, "pump-2": 500}
     assert events(story, "pump-0")[-1] == ("resolved", "lost")
@@ -133,7 +133,7 @@ def test_a_key_that_cannot_be_snapshotted_stops_no_commit(start, memory, monkeyp
     story = lasting(memory)
     story.send(500)
     fail_after(monkeypatch, Pipeline, "snapshot", lambda key: key == "pump-0")
-    assert records(start(story).settle()) == {"pump-1": 500, "pump-2": 500}
+    assert records(start(story).catch_up()) == {"pump-1": 500, "pump-2": 500}
     assert events(story, "pump-0") == [("open", None), ("resolved", "retired")]
 
 
@@ -141,9 +141,9 @@ def test_a_control_that_raises_is_undone_and_the_rest_applied(start, memory, mon
     fail_after(monkeypatch, Pipeline, "judge", lambda key: key == "pump-0")
     story = lasting(memory)
     story.send(500)
-    replica = start(story).settle()
+    replica = start(story).catch_up()
     tell(story, "accept", "*")
-    replica.settle()
+    replica.catch_up()
     assert events(story, "pump-0") == [("open", None)]
     assert events(story, "pump-1") == [("open", None), ("resolved", "accepted")]
     assert {each.key for each in replica.pipeline.open_incidents()} == {"pump-0"}
@@ -154,4 +154,4 @@ def test_a_failure_that_no_record_causes_is_not_hidden(start, memory, monkeypatc
     story.send()
     fail_after(monkeypatch, Pipeline, "process", lambda batch: True)
     with pytest.raises(ArithmeticError):
-        start(story).settle()
+        start(story).catch_up()

@@ -16,7 +16,7 @@ def test_a_stale_message_timestamp_does_not_reject_a_right_time(start, memory):
     memory.clock = lambda: time.time() - 30 * 86_400
     story.write([OutMessage("pumps", b"p", json.dumps({"time": time.time(), "a": 1}).encode())])
     memory.clock = time.time
-    replica = start(story).settle()
+    replica = start(story).catch_up()
     assert replica.count("records_total") == 1
     assert not replica.count("rejected_records_total", reason="future_time")
 
@@ -39,10 +39,10 @@ def test_a_wide_record_pads_no_large_batch_and_loses_no_other(start, memory, mon
     story.send(200)
     with monkeypatch.context() as patch:
         patch.setattr(batch.Batch, "join", measured_join)
-        replica = start(story).settle()
+        replica = start(story).catch_up()
         assert replica.count("records_total") == story.sent + 1
         replica.close()
         story.send()
-        start(story).settle()
+        start(story).catch_up()
     assert max(rows * width for rows, width in sizes) <= 2 * limit
     story.check()

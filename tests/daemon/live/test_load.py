@@ -68,7 +68,7 @@ def test_a_future_detector_scores_from_its_first_record(cluster, topic, start, l
     assert "an incident open in pump-2" in out
     assert not list(read_topic(story.log, topic))
     story.send()
-    start(story).settle()
+    start(story).catch_up()
     assert story.scored()
     assert sorted(changes(story)) == [
         (f"pump-{n}", s) for n in (1, 2) for s in ("open", "resolved")
@@ -96,7 +96,7 @@ def test_crashes_and_lost_commits_load_each_model_once(start, load, monkeypatch,
     for replica in replicas:
         replica.close()
     log.failures = 0
-    start(story).settle()
+    start(story).catch_up()
     assert story.scored()
     assert len(changes(story)) == len(set(changes(story))) == 4
 
@@ -104,31 +104,31 @@ def test_crashes_and_lost_commits_load_each_model_once(start, load, monkeypatch,
 def test_a_live_key_is_replaced_only_with_yes_and_only_once(memory, start, load):
     story = after_the_history(memory)
     story.send(2)
-    replica = start(story).settle()
+    replica = start(story).catch_up()
     assert "pump-0, pump-1, pump-2; add --yes" in load(story, code=2)
     assert not memory.partitions(story.names.models)
     load(story, "--yes")
     story.send(3)
-    replica.settle()
+    replica.catch_up()
     assert set(records(story).values()) == {HISTORY + 3}
 
     assert main(["retire", "pump-0", "--topic", "pumps"]) == 0
-    replica.settle().close()
+    replica.catch_up().close()
     story.send(4)
-    start(story).settle()
+    start(story).catch_up()
     assert records(story) == {"pump-0": 4, "pump-1": HISTORY + 7, "pump-2": HISTORY + 7}
 
 
 def test_a_key_that_warmed_up_unseen_by_the_command_keeps_its_model(memory, start, saved):
     story = Story(memory, "pumps", KEYS, HISTORY, faults=[])
     story.send(HISTORY - 10)
-    replica = start(story).settle()
+    replica = start(story).catch_up()
     with saved.open("rb") as stream:
         packed = ModelFile(stream, saved).packed("pump-0")
     topic.send_models(memory, story.names.models, [("pump-0", packed)], replace=False)
     story.send()
     with capture_logs() as logs:
-        replica.settle()
+        replica.catch_up()
     assert story.scored()
     assert said(logs, "load with --yes")
 
@@ -138,7 +138,7 @@ def test_a_copy_has_its_siblings_model_but_not_its_incident(memory, start, load)
     assert "did you mean pump-" in load(story, "--copy", "pump2=x", code=2).lower()
     load(story, "--copy", "pump-2=pump-0")
     story.send(3)
-    start(story).settle()
+    start(story).catch_up()
     assert records(story) == {"pump-0": HISTORY + 3, "pump-1": 3, "pump-2": 3}
     assert {alert.key for alert in story.alerts()} <= {"pump-0"}
 
@@ -153,7 +153,7 @@ def test_a_load_that_was_cut_short_changes_nothing(memory, start, saved):
     with pytest.raises(KeyboardInterrupt):
         topic.send_models(memory, story.names.models, models(), replace=True)
     story.send(3)
-    start(story).settle()
+    start(story).catch_up()
     assert set(records(story).values()) == {3}
 
 
@@ -162,7 +162,7 @@ def test_models_of_another_kind_of_input_are_dropped_and_stop_nothing(memory, st
     load(story)
     story.send()
     with capture_logs() as logs:
-        start(story).settle()
+        start(story).catch_up()
     assert len(said(logs, "cannot be used")) == KEYS
     assert story.scored()
 

@@ -42,7 +42,7 @@ def test_any_mix_of_crashes_rebalances_and_lost_commits_changes_no_alert(
         for replica in replicas:
             replica.close()
         log.failures = 0
-        start(story).settle()
+        start(story).catch_up()
     story.check()
     assert not [line for line in logs if line["log_level"] == "error"]
 
@@ -56,7 +56,7 @@ def test_a_backlog_of_two_topics_gives_the_pairs_of_a_live_run(start, memory, mo
     second = [record for record in story.records if record.topic != "pumps"]
     memory.writer().send(first + [r._replace(partition=zlib.crc32(r.key) % 5) for r in second])
     story.sent = len(story.records)
-    replica = start(story).settle()
+    replica = start(story).catch_up()
     story.check()
     assert replica.pipeline.stages[0].unpaired == [0, 0]
     assert replica.count("records_total") == len(story.records)
@@ -65,16 +65,16 @@ def test_a_backlog_of_two_topics_gives_the_pairs_of_a_live_run(start, memory, mo
 def test_a_frozen_replica_cannot_commit_after_its_partitions_have_moved(start, memory):
     story = Story(memory, "pumps")
     story.send(350)
-    frozen = start(story).settle()
+    frozen = start(story).catch_up()
     frozen.stride = 0
     frozen.step()  # it now has work in hand, and will not look at the group before it commits
     other = start(story)
     story.send()
-    other.settle()
+    other.catch_up()
     frozen.stride = 2
     frozen.step()
     assert frozen.count("aborted_commits_total") == 1
-    frozen.settle()
+    frozen.catch_up()
     story.check()
 
 
@@ -83,18 +83,18 @@ def test_a_restore_counts_nothing_twice_and_keeps_partitions_that_come_back(star
     first = start(story)
     for _ in range(20):
         story.send(35)
-        first.settle()
+        first.catch_up()
     before = sorted(first.pipeline.status())
     first.close()
-    second = start(story).settle()
+    second = start(story).catch_up()
     assert sorted(second.pipeline.status()) == before
     assert second.count("records_total") == sum(second.pipeline.stats.score_counts) == 0
 
     restored = []
     restore = second.pipeline.restore
     second.pipeline.restore = lambda key, snapshot: restored.append(key) or restore(key, snapshot)
-    third = start(story).settle()
-    second.settle()
+    third = start(story).catch_up()
+    second.catch_up()
     assert not restored
     assert sorted(second.pipeline.status() + third.pipeline.status()) == before
 

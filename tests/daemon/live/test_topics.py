@@ -58,7 +58,7 @@ def test_a_real_broker_that_refuses_our_segment_settings(managed, client, topic,
             log.create(f"{topic}-refused", 1, topics.STATE)
         story = Story(log, topic, steps=800, rekey="always")
         story.send(450)
-        start(story).settle().close()
+        start(story).catch_up().close()
         story.send()
         replica = start(story)
         until(lambda: replica.step() or story.scored())

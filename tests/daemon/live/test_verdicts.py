@@ -116,7 +116,7 @@ def test_keys_past_the_memory_budget_are_refused_loudly_and_stay_out_of_the_stat
     story = Story(memory, "pumps", keys=30, steps=10, max_memory="1MB", rule=[{"keys": "fan"}])
     story.send()
     with capture_logs() as logs:
-        replica = start(story).settle()
+        replica = start(story).catch_up()
         for _ in range(8):
             replica.step()
     before = sorted(replica.pipeline.status())
@@ -129,4 +129,4 @@ def test_keys_past_the_memory_budget_are_refused_loudly_and_stay_out_of_the_stat
     assert replica.count("out_of_memory_records_total") == 10 * (30 - len(before))
     assert replica.count("state_bytes") <= replica.count("state_budget_bytes") == 10**6
     replica.close()
-    assert sorted(start(story, max_memory=10**9).settle().pipeline.status()) == before
+    assert sorted(start(story, max_memory=10**9).catch_up().pipeline.status()) == before
