@@ -46,26 +46,6 @@ class Network(NamedTuple):
         ]
         return np.concatenate(parts).astype(np.float32)
 
-    def rebuild(
-        self, weights: NDArray[np.float32], columns: NDArray[np.float32]
-    ) -> NDArray[np.float32]:
-        """The forward pass, with a column for each record."""
-        return self.linearise(weights, columns)[0]
-
-    def linearise(
-        self, weights: NDArray[np.float32], columns: NDArray[np.float32]
-    ) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-        """The forward pass, and about how much each input moves each output on these records."""
-        slopes = None
-        for depth, layer in enumerate(self.split(weights)):
-            columns = layer[:-1].T @ columns
-            columns += layer[-1][:, None]
-            slopes = layer[:-1].astype(np.float64) if slopes is None else slopes @ layer[:-1]
-            if depth % 2 == 0:
-                slopes *= np.count_nonzero(columns > 0, axis=1) / columns.shape[1]
-                np.maximum(columns, 0, out=columns)
-        return columns, np.asarray(slopes)
-
     def embed(
         self, small: "Network", weights: NDArray[np.float32], places: NDArray[np.int64]
     ) -> NDArray[np.float32]:

@@ -6,7 +6,7 @@ several times the arithmetic, so the gradient and Adam are written out.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
@@ -66,6 +66,7 @@ def _one_thread() -> Iterator[None]:
 class Stack:
     """Models of one shape, trained side by side. Rows are shaped (models, rows, inputs)."""
 
+    @_one_thread()
     def __init__(self, network: Network, weights: NDArray[np.float32], device: str = "cpu") -> None:
         self._models = len(weights)
         self._shapes = [shape for i, o in network.layers for shape in ((i, o), (o, 1))]
@@ -79,47 +80,66 @@ class Stack:
             part.copy_(given.reshape(part.shape))
 
     def _split(self, flat: Tensor) -> list[Tensor]:
-        return [
+        """Each matrix is stored with the hidden units last, as long rows multiply faster."""
+        parts = [
             span[: self._models * math.prod(shape)].view(self._models, *shape)
             for span, shape in zip(flat.split(self._spans), self._shapes, strict=True)
         ]
+        for i in 2, 6:
+            parts[i] = parts[i].view(self._models, *self._shapes[i][::-1]).mT
+        return parts
 
     def tensor(self, array: NDArray[np.generic]) -> Tensor:
         """The array on the stack's device."""
         return torch.as_tensor(array, device=self._flat.device)
 
+    @_one_thread()
     def weights(self) -> NDArray[np.float32]:
         """One flat array a model, as `Network` lays it out."""
         return torch.cat([part.flatten(1) for part in self._parts], 1).cpu().numpy()
 
-    def _forward(self, rows: Tensor) -> list[Tensor]:
-        """Each layer with a column for each row, which suits vector instructions better."""
-        layers = [rows.mT]
-        for depth, (matrix, bias) in enumerate(
-            zip(self._transposed, self._parts[1::2], strict=True)
-        ):
-            output = torch.bmm(matrix, layers[-1]).add_(bias)
-            layers.append(output if depth % 2 else output.relu_())
-        return layers
+    def _layers(self, rows: int) -> list[Tensor]:
+        """Room for each layer's output, with a column for each row, to suit vector instructions."""
+        return [bias.new_empty((*bias.shape[:2], rows)) for bias in self._parts[1::2]]
+
+    def _forward(self, columns: Tensor, layers: list[Tensor]) -> Tensor:
+        for depth, output in enumerate(layers):
+            columns = torch.bmm(self._transposed[depth], columns, out=output)
+            output.add_(self._parts[2 * depth + 1])
+            if depth % 2 == 0:
+                output.relu_()
+        return columns
 
     def error(self, rows: Tensor) -> Tensor:
         """Z = X - f(X). Its square is the element-wise outlierness (equation 19)."""
-        return self._forward(rows)[-1].sub_(rows.mT).neg_().mT
+        return self._forward(rows.mT, self._layers(rows.shape[1])).sub_(rows.mT).neg_().mT
 
-    def gradient(self, rows: Tensor, mask: Tensor | None) -> Tensor:
-        """The gradient of half the objective (equations 17 and 20), in the stack's own order."""
-        *inputs, output = self._forward(rows)
-        delta = output.sub_(inputs[0])
-        if mask is not None:
-            delta.mul_(mask.mT)
-        for depth in (3, 2, 1, 0):
-            torch.bmm(inputs[depth], delta.mT, out=self._gradients[2 * depth])
-            torch.sum(delta, 2, keepdim=True, out=self._gradients[2 * depth + 1])
-            if depth:
-                delta = torch.bmm(self._parts[2 * depth], delta)
-                if depth % 2:
-                    delta.mul_(inputs[depth].sign_())  # ReLU's slope
-        return self._gradient
+    def _differentiator(self, batch: Tensor) -> Callable[[Tensor | None], None]:
+        """Given a mask, it finds the gradient of half the objective (equations 17 and 20) on what
+        `batch` then holds. A view costs as much as a small product, so all are made here, once."""
+        layers, columns = self._layers(batch.shape[1]), batch.mT
+        inputs, deltas = [columns, *layers[:-1]], [*self._layers(batch.shape[1])[:-1], layers[-1]]
+        products = [
+            (delta, source.mT, out.mT) if depth % 2 else (source, delta.mT, out)
+            for depth, (source, delta, out) in enumerate(
+                zip(inputs, deltas, self._gradients[::2], strict=True)
+            )
+        ]
+
+        def differentiate(mask: Tensor | None) -> None:
+            delta = self._forward(columns, layers).sub_(columns)
+            if mask is not None:
+                delta.mul_(mask.mT)
+            for depth in (3, 2, 1, 0):
+                left, right, out = products[depth]
+                torch.bmm(left, right, out=out)
+                torch.sum(delta, 2, keepdim=True, out=self._gradients[2 * depth + 1])
+                if depth:
+                    delta = torch.bmm(self._parts[2 * depth], delta, out=deltas[depth - 1])
+                    if depth % 2:
+                        delta.mul_(inputs[depth].sign_())  # ReLU's slope
+
+        return differentiate
 
     @torch.inference_mode()
     @_one_thread()
@@ -129,15 +149,20 @@ class Stack:
         batch = min(plan.batch, rows.shape[1])
         epoch = rows.shape[1] // batch
         mean, square = torch.zeros_like(self._flat), torch.zeros_like(self._flat)
-        mask = None
+        mask, taken, gradient = (
+            None,
+            rows.new_empty(len(rows), batch, rows.shape[2]),
+            self._gradient,
+        )
+        differentiate = self._differentiator(taken)
         for step in range(plan.steps):
             if plan.trim and step % (plan.mask_every or epoch) == 0:
                 mask = top_k_mask(self.error(rows), plan.trim, plan.form)
             if step % epoch == 0:
                 order = self.tensor(random.permutation(rows.shape[1])).split(batch)
             chosen = order[step % epoch]
-            kept = None if mask is None else mask.index_select(1, chosen)
-            gradient = self.gradient(rows.index_select(1, chosen), kept)
+            torch.index_select(rows, 1, chosen, out=taken)
+            differentiate(None if mask is None else mask.index_select(1, chosen))
 
             rate = plan.rate / (1 - _ADAM_BETAS[0] ** (step + 1))
             rate *= math.sqrt(1 - _ADAM_BETAS[1] ** (step + 1))

@@ -1,13 +1,12 @@
 """What each channel usually reads at each hour of the day, and of the week."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.models.stream.defaults import DAY, HOUR
-from oddwatch.models.stream.state import ZERO, Floats, Integers, compiled
+from oddwatch.models.stream.state import ZERO, Floats, Integers, compiled, entry
 
+WEEK = 168
 FEWEST_DAYS = 2
 """An hour has a band once the window holds it from this many days."""
 
@@ -20,28 +19,53 @@ def fit(values: Floats, time: Integers, regular: float) -> Floats | None:
     """
     if time[-1] - time[0] < FEWEST_DAYS * DAY:
         return None
-    hours = time // HOUR
-    firsts = np.r_[0, np.flatnonzero(np.diff(hours)) + 1]
-    lows, highs = (each.reduceat(values, firsts, axis=1).T for each in (np.minimum, np.maximum))
-    means = (lows + highs).astype(np.float64) / 2
-    bands = []
-    for period in 24, 168:
-        place = hours[firsts] % period
-        low = np.full((period, len(values)), np.inf, np.float32)
-        high, sums, seen = -low, np.zeros(low.shape), np.bincount(place, minlength=period)
-        np.minimum.at(low, place, lows)
-        np.maximum.at(high, place, highs)
-        np.add.at(sums, place, means)
-        left = np.square(means - (sums / seen.clip(1)[:, None])[place]).sum(axis=0)
-        known = left < (1 - regular) * means.var(axis=0) * (seen - 1).clip(0).sum()
-        known = known & (_around(seen).min(axis=0) >= FEWEST_DAYS)[:, None]
-        band = np.stack([_around(low).min(axis=0), _around(high).max(axis=0)], 1)
-        bands.append(np.where(known[:, None], band, np.nan))
-    return np.concatenate(bands, dtype=np.float32)
+    low = np.full((WEEK, len(values)), np.inf, np.float32)
+    high, sums, squares = -low, np.zeros(low.shape), np.zeros(len(values))
+    seen = np.zeros((WEEK, 1))
+    _gather(np.ascontiguousarray(values.T), time // HOUR, low, high, seen, sums, squares)
+    variance = (squares - sums.sum(axis=0) ** 2 / seen.sum()) / seen.sum()
+    bands = np.full((24 + WEEK, 2, len(values)), np.nan, np.float32)
+    for band in bands[:24], bands[24:]:
+        shape = -1, len(band), len(values)
+        days, total = seen.reshape(-1, len(band), 1).sum(axis=0), sums.reshape(shape).sum(axis=0)
+        left = squares - (total * total / np.maximum(days, 1)).sum(axis=0)
+        known = left < (1 - regular) * variance * (seen.sum() - np.count_nonzero(days))
+        if known.any():
+            around = np.add.outer((-1, 0, 1), np.arange(len(band))) % len(band)
+            band[:, 0] = low.reshape(shape).min(axis=0)[around].min(axis=0)
+            band[:, 1] = high.reshape(shape).max(axis=0)[around].max(axis=0)
+            known = known & (days[around].min(axis=0) >= FEWEST_DAYS)
+            np.copyto(band, np.nan, where=~known[:, None])
+    return bands
 
 
-def _around(by_hour: NDArray[Any]) -> NDArray[Any]:
-    return np.stack([np.roll(by_hour, hours, 0) for hours in (-1, 0, 1)])
+@entry
+def _gather(
+    records: Floats,
+    hours: Integers,
+    low: Floats,
+    high: Floats,
+    seen: NDArray[np.float64],
+    sums: NDArray[np.float64],
+    squares: NDArray[np.float64],
+) -> None:
+    """By hour of the week: the extremes, the hours seen, and sums of each hour's middle value."""
+    start = 0
+    while start < len(hours):
+        place, end = hours[start] % WEEK, start + 1
+        while end < len(hours) and hours[end] == hours[start]:
+            end += 1
+        seen[place, 0] += 1
+        for j in range(len(squares)):
+            least = most = records[start, j]
+            for i in range(start + 1, end):
+                least, most = min(least, records[i, j]), max(most, records[i, j])
+            low[place, j], high[place, j] = min(low[place, j], least), max(high[place, j], most)
+            # From the first value, so that a channel that never moves has sums of exactly 0.
+            middle = np.float64((least + most) / np.float32(2) - records[0, j])
+            sums[place, j] += middle
+            squares[j] += middle * middle
+        start = end
 
 
 @compiled

@@ -4,6 +4,7 @@ life: how far a channel's slow mean has moved, both in itself and given the othe
 import numpy as np
 
 from oddwatch.models.stream.defaults import DAY
+from oddwatch.models.stream.errors import inverse
 from oddwatch.models.stream.state import (
     ONE,
     ZERO,
@@ -24,20 +25,24 @@ def fit(
     fits: Structs, values: Floats, time: Integers, since: int, records: int, ridge: float
 ) -> Floats:
     """A matrix from the channels' values to each one's residual, in the first third of the time."""
-    since = max(since, time[0])
-    span = (time[-1] - since) // 3
-    early = values.compress((time >= since) & (time <= since + span), 1)
-    long = span > 14 * DAY or records * (span / (time[-1] - time[0] + 1)) > FEWEST_RECORDS
-    if early.shape[1] < FEWEST_ROWS or not long:
-        return np.zeros((len(fits), len(fits)), np.float32)
-    centre, scale = early.mean(axis=1, dtype=np.float64), early.std(axis=1, dtype=np.float64)
+    first, last = int(time[0]), int(time[-1])
+    since = max(since, first)
+    span = (last - since) // 3
+    early = values[:, slice(*time.searchsorted([since, since + span + 1]))]
+    width, count = early.shape
+    long = span > 14 * DAY or records * (span / (last - first + 1)) > FEWEST_RECORDS
+    if count < FEWEST_ROWS or not long:
+        return np.zeros((width, width), np.float32)
+    away = early.astype(np.float64)
+    centre = away.sum(axis=1) / count
+    away -= centre[:, None]
+    moments = away @ away.T / count
+    scale = np.sqrt(moments.diagonal())
     scale = np.where(scale > 1e-30, np.maximum(scale, fits["step"]), np.inf)
-    standard = (early - centre[:, None]) / scale[:, None]
-    moments = standard @ standard.T / early.shape[1]
-    precision = np.linalg.inv(moments + np.eye(len(fits)) * (ridge + len(fits) / early.shape[1]))
+    precision = inverse(moments / scale / scale[:, None], np.full(width, ridge + width / count))
     pull = precision / np.sqrt(precision.diagonal())[:, None]
     # A channel that was already on the move has no early normal to have left.
-    half = standard[:, : early.shape[1] // 2].mean(axis=1)
+    half = away[:, : count // 2].sum(axis=1) / (count // 2) / scale
     unrest = np.maximum(np.abs(half), np.abs(pull @ half)) / STEADY
     matrix = (pull / scale).astype(np.float32)
     fits["drift_centre"], fits["drift_offset"] = centre, matrix @ centre

@@ -97,7 +97,8 @@ class Retrainer:
     def _train(self, stack: list[Retrain]) -> None:
         began = time.perf_counter()
         try:
-            results = train([retrain.job for retrain in stack], self.tuning, self._device)
+            jobs = [retrain.job for retrain in stack]
+            results = train(jobs, self.tuning, self.constants, self._device)
         except Exception:
             if len(stack) > 1:  # one bad job must not cost the others their models
                 for retrain in stack:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from oddwatch.models.stream import calendar, drift, limits, pairs
+from oddwatch.models.stream import calendar, drift, errors, limits, pairs
 from oddwatch.models.stream.sample import Sample, prepare
-from oddwatch.models.stream.state import Floats, Integers, Model, network_for
+from oddwatch.models.stream.state import Floats, Integers, Model, Struct, network_for
 from oddwatch.models.stream.tuning import Tuning
 from oddwatch.models.stream.window import spread
 
@@ -55,7 +55,9 @@ def stack_size(job: Job) -> int:
 
 # Between such small products, further threads only spin.
 @ThreadpoolController().wrap(limits=1, user_api="blas")
-def train(jobs: Sequence[Job], tuning: Tuning, device: str) -> list[Trained | None]:
+def train(
+    jobs: Sequence[Job], tuning: Tuning, constants: Struct, device: str
+) -> list[Trained | None]:
     """Train jobs that share a `stack_key`. A model that is not finite comes back as None.
 
     Each retrain is one round of L0-AE's alternation: the last model sets the mask, and the weights
@@ -65,7 +67,7 @@ def train(jobs: Sequence[Job], tuning: Tuning, device: str) -> list[Trained | No
     from oddwatch.models.trainer import Plan, Stack
 
     width, rows, fresh = stack_key(jobs[0])
-    network, constants = network_for(width), tuning.record()[0]
+    network = network_for(width)
     samples = [
         prepare(
             j.window, j.time, j.accepted, j.last, limits.episodes_at(j.records, constants), tuning
@@ -75,9 +77,13 @@ def train(jobs: Sequence[Job], tuning: Tuning, device: str) -> list[Trained | No
     # Torch multiplies a lone matrix another way, which for a code of one rounds differently, so
     # there a lone job is stacked with itself.
     members = list(range(len(jobs))) * (2 if len(jobs) == 1 == network.code else 1)
-    start = [network.initial(0) if fresh else jobs[i].last.weights for i in members]
+    start = (
+        [network.initial(0)] * len(members) if fresh else [jobs[i].last.weights for i in members]
+    )
     stack = Stack(network, np.stack(start), device)
-    inputs = np.stack([samples[i].rows.T[spread(samples[i].rows.shape[1], rows)] for i in members])
+    inputs = np.empty((len(members), rows, width), np.float32)
+    for own, i in zip(inputs, members, strict=True):
+        own[:] = samples[i].rows.take(spread(samples[i].rows.shape[1], rows), 1).T
     steps = tuning.steps * (FIRST_RETRAINS if fresh else 1)
     stack.train(stack.tensor(inputs), Plan(steps, BATCH, tuning.rate, trim=0, anneal=True))
     return [
@@ -91,21 +97,22 @@ def train(jobs: Sequence[Job], tuning: Tuning, device: str) -> list[Trained | No
 def complete(sample: Sample, weights: Floats, job: Job, tuning: Tuning) -> Model:
     """The model around trained weights."""
     fit, rows = sample.fit, sample.rows
-    (width, count), network = rows.shape, network_for(len(rows))
-    used = fit["active"] & ~fit["flat"]
-    rebuilt, slopes = network.linearise(weights, rows)
-    errors = rows - np.float32(tuning.trust) * rebuilt
-    fit["bias"] = errors.mean(axis=1)
-    errors -= fit["bias"][:, None]
-    moments = (errors @ errors.T).astype(np.float64) / count * np.outer(used, used)
+    (width, count), used = rows.shape, fit["active"] & ~fit["flat"]
+    found, encoder, decoder = errors.measure(weights, rows, tuning.trust)
+    fit["bias"] = bias = found.sum(axis=1) / count
+    centred = found - bias[:, None]
+    centred[~used] = 0
+    moments = np.divide(centred @ centred.T, count, dtype=np.float64)
     # The fewer rows there are for each channel, the less their covariance is believed.
-    floor = tuning.ridge + sample.coarseness**2 / 3 + moments.diagonal() * width / count
-    slopes = (np.eye(width) - tuning.trust * slopes) * np.outer(used, used)
-    pull = np.linalg.solve(moments + np.diag(floor), slopes.T)
-    precision = slopes @ pull + np.diag(np.where(used, 1e-3, 1))
-    fit["sharpness"] = np.sqrt(precision.diagonal())
+    floor = tuning.ridge + sample.coarseness**2 / 3 + moments.diagonal() * (width / count)
+    weight = errors.inverse(moments, floor) * used
+    # The errors' slopes are the identity less `encoder @ decoder`, which is cheap to apply in two.
+    into, out = encoder * used[:, None], decoder * used
+    pull = weight - weight @ out.T @ into.T
+    precision = pull - into @ (out @ pull) + np.diag(np.where(used, 1e-3, 1))
+    fit["sharpness"], pull = np.sqrt(precision.diagonal()), pull.astype(np.float32)
     if len(job.accepted):  # healthy rows have a tenth of their residuals past 1.6
-        residuals = pull.T @ errors[:, len(sample.time) :] / fit["sharpness"][:, None]
+        residuals = errors.residuals(found[:, len(sample.time) :], fit, pull)
         fit["accepted"] = (np.quantile(np.abs(residuals), 0.9, axis=1) - 1.6).clip(0) * 2
 
     values = sample.values
@@ -114,7 +121,7 @@ def complete(sample: Sample, weights: Floats, job: Job, tuning: Tuning) -> Model
     return Model(
         fit,
         weights,
-        pull.astype(np.float32),
+        pull,
         precision.astype(np.float32),
         bands if bands is not None and fit["timed"].any() else np.zeros(0, np.float32),
         drift.fit(fit, values, sample.time, job.drift_from, job.records, tuning.ridge),

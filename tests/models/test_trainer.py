@@ -5,7 +5,9 @@ import pytest
 import torch
 
 from oddwatch.models.network import Network
+from oddwatch.models.stream import errors
 from oddwatch.models.stream.residuals import ERROR, INPUT, WORK_ROWS, rebuild_one
+from oddwatch.models.stream.state import network_for
 from oddwatch.models.trainer import Plan, Stack, top_k_mask
 
 NETWORK = Network(5, 10, 2)
@@ -82,13 +84,16 @@ def test_a_key_trained_in_a_stack_matches_the_same_key_alone():
     np.testing.assert_allclose(together.weights()[4], alone.weights()[0], atol=1e-5)
 
 
-def test_the_record_loop_runs_the_network_that_was_trained():
-    rows, model = table(4), stack()
-    model.train(rows, Plan(steps=20, batch=64, rate=5e-3, trim=0.1))
-    weights, expected = model.weights()[0], model.error(rows)[0].numpy()
-    columns = rows[0].numpy().T
-    np.testing.assert_allclose(columns - NETWORK.rebuild(weights, columns), expected.T, atol=1e-4)
-    scratch = np.zeros((WORK_ROWS, 10), np.float32)
-    scratch[INPUT, :5] = columns[:, 0]
-    rebuild_one(NETWORK, weights, scratch)
-    np.testing.assert_allclose(columns[:, 0] - scratch[ERROR, :5], expected[0], atol=1e-4)
+@pytest.mark.parametrize("width", [1, 2, 3, 5, 7, 8, 15, 32, 47, 100])
+def test_the_record_loop_runs_the_network_that_was_trained(width):
+    network = network_for(width)
+    rows = np.random.default_rng(width).normal(size=(1, 64, width)).astype(np.float32)
+    model = Stack(network, network.initial(0)[None])
+    model.train(model.tensor(rows), Plan(steps=20, batch=64, rate=5e-3, trim=0.1))
+    weights, expected = model.weights()[0], model.error(model.tensor(rows))[0].numpy()
+    np.testing.assert_allclose(errors.measure(weights, rows[0].T, 1).values.T, expected, atol=1e-4)
+    scratch = np.full((WORK_ROWS, 128), 7, np.float32)
+    scratch[INPUT, :width] = rows[0, 0]
+    rebuild_one(network, weights, scratch)
+    np.testing.assert_allclose(rows[0, 0] - scratch[ERROR, :width], expected[0], atol=1e-4)
+    assert (scratch[ERROR, width:] == 7).all()
