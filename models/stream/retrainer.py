@@ -1,6 +1,7 @@
 """Runs retrains on a background thread, gathered into stacks."""
 
 import logging
+import os
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -38,7 +39,10 @@ class Retrainer:
         self.tuning, self.constants, self._device = tuning, tuning.record()[0], device
         self._waiting: dict[tuple[int, int, bool], list[Retrain]] = {}
         self._lock = threading.Lock()
-        self._thread = ThreadPoolExecutor(1, "retrainer")
+        self._thread_ids = ids = list[int]()
+        self._thread = ThreadPoolExecutor(
+            1, "retrainer", lambda: ids.append(threading.get_native_id())
+        )
         self._started = False
 
     @property
@@ -70,10 +74,14 @@ class Retrainer:
         return retrain.model.result()
 
     def close(self) -> None:
-        """Drop what waits. Blocks until the stack in training is done."""
+        """Drop what waits. Blocks until the thread has ended, so that it is safe to fork."""
         with self._lock:
             self._waiting.clear()
         self._thread.shutdown(cancel_futures=True)
+        # A joined thread still frees MKL's buffers under a lock, which a fork would hold for ever.
+        while any(os.path.exists(f"/proc/self/task/{each}") for each in self._thread_ids):
+            time.sleep(0.001)
+        self._thread_ids.clear()
 
     def _drain(self, key: tuple[int, int, bool]) -> None:
         while self._train_next(key):

@@ -1,9 +1,13 @@
+import threading
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from oddwatch.models.stream import calendar
 from oddwatch.models.stream.bank import BLANK_FIT
 from oddwatch.models.stream.defaults import HOUR
+from oddwatch.models.stream.retrainer import Retrainer
 from oddwatch.models.stream.sample import prepare
 from oddwatch.models.stream.state import Model
 from oddwatch.models.stream.training import Job, train
@@ -64,3 +68,16 @@ def test_only_a_channel_that_follows_the_clock_has_bands():
     bands = calendar.fit(values, hours * HOUR, TUNING.regular)
     np.testing.assert_array_equal(bands[5].T, [[4, 6], *[[np.nan] * 2] * 3])
     np.testing.assert_array_equal(bands[24 + 48].T, [[0, 23], [0, 1], *[[np.nan] * 2] * 2])
+
+
+def test_no_thread_outlives_a_retrainer_to_hang_a_fork():
+    given = job(np.random.default_rng(0).normal(size=(64, 8)))
+    for _ in range(20):
+        before, retrainer = set(threading.enumerate()), Retrainer(Tuning(steps=1), "cpu")
+        retrain = retrainer.request(given)
+        retrainer.start()
+        assert retrainer.result(retrain)
+        (thread,) = set(threading.enumerate()) - before
+        task = Path(f"/proc/self/task/{thread.native_id}")
+        retrainer.close()
+        assert not task.exists()
