@@ -39,7 +39,7 @@ def fit(
     moments = away @ away.T / count
     scale = np.sqrt(moments.diagonal())
     scale = np.where(scale > 1e-30, np.maximum(scale, fits["step"]), np.inf)
-    precision = inverse(moments / scale / scale[:, None], np.full(width, ridge + width / count))
+    precision = inverse(moments / scale / scale[:, None], ridge + width / count)
     pull = precision / np.sqrt(precision.diagonal())[:, None]
     # A channel that was already on the move has no early normal to have left.
     half = away[:, : count // 2].sum(axis=1) / (count // 2) / scale

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from oddwatch.models.stream.state import ZERO, Floats, Structs, entry, network_for
@@ -32,13 +31,15 @@ def residuals(errors: Floats, fit: Structs, pull: Floats) -> Floats:
     return (pull / fit["sharpness"]).T @ (errors - fit["bias"][:, None])
 
 
-def inverse(moments: NDArray[np.float64], floor: NDArray[np.float64]) -> NDArray[np.float64]:
+def inverse(moments: Floats, floor: Floats | float) -> Floats:
     """Of the moments, with `floor` added to their diagonal. Cholesky takes a third of the work."""
-    factor, failed = lapack.dpotrf(moments + np.diag(floor))
+    raised = np.array(moments, np.float32)
+    np.fill_diagonal(raised, raised.diagonal() + floor)
+    factor, failed = lapack.spotrf(raised.T, overwrite_a=True)
     if failed:
         raise np.linalg.LinAlgError("The moments are not positive definite.")
-    upper = lapack.dpotri(factor, overwrite_c=True)[0]
-    whole: NDArray[np.float64] = upper + upper.T
+    upper = lapack.spotri(factor, overwrite_c=True)[0]
+    whole: Floats = upper + upper.T
     np.fill_diagonal(whole, upper.diagonal())
     return whole
 

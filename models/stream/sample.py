@@ -105,7 +105,7 @@ def _describe(
             present -= 1
         fit.active = present >= max(min(FEWEST_VALUES, len(values) // 2), 1)
         spare = present // 200
-        low, high = (values[spare], values[present - 1 - spare]) if present else (ZERO, ZERO)
+        low, high = (values[spare], values[present - 1 - spare]) if present else (0.0, 0.0)
         share, centre = 1 / max(present, 1), 0.0
         for i in range(present):
             centre += min(max(values[i], low), high)

@@ -102,15 +102,16 @@ def complete(sample: Sample, weights: Floats, job: Job, tuning: Tuning) -> Model
     fit["bias"] = bias = found.sum(axis=1) / count
     centred = found - bias[:, None]
     centred[~used] = 0
-    moments = np.divide(centred @ centred.T, count, dtype=np.float64)
+    moments = centred @ centred.T / count
     # The fewer rows there are for each channel, the less their covariance is believed.
     floor = tuning.ridge + sample.coarseness**2 / 3 + moments.diagonal() * (width / count)
     weight = errors.inverse(moments, floor) * used
     # The errors' slopes are the identity less `encoder @ decoder`, which is cheap to apply in two.
     into, out = encoder * used[:, None], decoder * used
     pull = weight - weight @ out.T @ into.T
-    precision = pull - into @ (out @ pull) + np.diag(np.where(used, 1e-3, 1))
-    fit["sharpness"], pull = np.sqrt(precision.diagonal()), pull.astype(np.float32)
+    precision = pull - into @ (out @ pull)
+    np.fill_diagonal(precision, precision.diagonal() + np.where(used, 1e-3, 1))
+    fit["sharpness"] = np.sqrt(precision.diagonal())
     if len(job.accepted):  # healthy rows have a tenth of their residuals past 1.6
         residuals = errors.residuals(found[:, len(sample.time) :], fit, pull)
         fit["accepted"] = (np.quantile(np.abs(residuals), 0.9, axis=1) - 1.6).clip(0) * 2
@@ -122,7 +123,7 @@ def complete(sample: Sample, weights: Floats, job: Job, tuning: Tuning) -> Model
         fit,
         weights,
         pull,
-        precision.astype(np.float32),
+        precision,
         bands if bands is not None and fit["timed"].any() else np.zeros(0, np.float32),
         drift.fit(fit, values, sample.time, job.drift_from, job.records, tuning.ridge),
         pairs.fit(fit, rows, job.split),
