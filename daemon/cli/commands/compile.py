@@ -19,13 +19,15 @@ def main(settings: Settings) -> int:
     from oddwatch.daemon.service.compiler import announcing
     from oddwatch.daemon.service.logs import setup_logging
     from oddwatch.daemon.settings.service import LogSettings
+    from oddwatch.models.stream.defaults import HOUR
 
     setup_logging(LogSettings.model_validate({"log_level": "error"}))
     console = make_console()
     # numba compiles a function at its first call, so this takes records down every path.
     with announcing(console.print), console.status("Trying rows, pairs, rules and tags"):
         for feeds in ["rows"], ["first", "second"]:
-            fleet = Fleet(2, faults=[Fault("step", 0, 400, 99, size=30)], paired=len(feeds) == 2)
+            faults = [Fault("step", 0, 400, 99, size=30)]
+            fleet = Fleet(2, faults=faults, paired=len(feeds) == 2, period=HOUR // 6)
             with closing(Plant(MemoryLog(), fleet, feeds, lambda _: None, rule=[{}])) as plant:
                 plant.advance(600)
                 plant.runner.pipeline.finish()
