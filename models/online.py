@@ -23,7 +23,7 @@ from oddwatch.models.stream.loop import (
     SWITCH,
     TASK_COLUMNS,
     USE,
-    Rows,
+    Records,
 )
 
 _RECORD = 1_000_000
@@ -69,7 +69,7 @@ class OnlineL0AE(base.AnomalyDetector):
         series = self._series
         self._columns = [self._features[name] for name in series.names]
         self._known = set(self._columns)
-        self._row = Rows.plain(np.zeros((1, len(self._columns))), np.zeros(1, np.int64))
+        self._row = Records.plain(np.zeros((1, len(self._columns))), np.zeros(1, np.int64))
         tasks = np.zeros((1, TASK_COLUMNS), np.int64)
         self._task, values = tasks[0], self._row.values
         self._write = partial(struct.Struct(f"{values.size}d").pack_into, values.data, 0)

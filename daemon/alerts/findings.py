@@ -7,7 +7,7 @@ from oddwatch.daemon.alerts.incidents import Incidents, Key
 from oddwatch.daemon.alerts.schema import Channel, Evidence, Trace, moment
 from oddwatch.models.mmod.score import Verdict
 from oddwatch.models.stream import explain
-from oddwatch.models.stream.series import Report
+from oddwatch.models.stream.reports import Report
 
 MOST_CHANNELS = 20
 """An alert names at most this many."""

@@ -17,7 +17,7 @@ from oddwatch.models.stream import loop
 from oddwatch.models.stream.columns import Table
 from oddwatch.models.stream.detector import Scored
 from oddwatch.models.stream.incidents import Reason
-from oddwatch.models.stream.series import Report
+from oddwatch.models.stream.reports import Report
 
 
 class Scorer:

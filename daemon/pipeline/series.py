@@ -7,7 +7,7 @@ from oddwatch.daemon.pipeline.rules.book import Policy
 from oddwatch.models.stream import explain
 from oddwatch.models.stream.detector import Detector
 from oddwatch.models.stream.incidents import Event
-from oddwatch.models.stream.series import TRACED, Report
+from oddwatch.models.stream.reports import TRACED, Report
 from oddwatch.models.stream.verdicts import JudgedSeries
 
 
@@ -34,8 +34,8 @@ class RuledSeries(JudgedSeries):
         fed = (each for name, each in every.items() if not self.policy.withholds(name))
         return angles.joined_findings(fed, every)
 
-    def settle(self, events: list[Event]) -> list[Report]:
-        return [self._in_degrees(report) for report in super().settle(events)]
+    def apply(self, events: list[Event]) -> list[Report]:
+        return [self._in_degrees(report) for report in super().apply(events)]
 
     def _in_degrees(self, report: Report) -> Report:
         names = [each.channel for each in report.findings]

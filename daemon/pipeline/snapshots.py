@@ -13,7 +13,7 @@ from oddwatch.daemon.pipeline.keys import Keys
 from oddwatch.daemon.pipeline.series import RuledSeries
 from oddwatch.daemon.pipeline.stages.stage import Snapshot, Stage
 from oddwatch.models.stream import storage
-from oddwatch.models.stream.verdicts import Memory
+from oddwatch.models.stream.memory import Memory
 
 
 def dump(

@@ -15,7 +15,7 @@ from oddwatch.daemon.pipeline.rules.limits import SIDES
 from oddwatch.daemon.pipeline.series import RuledSeries
 from oddwatch.daemon.pipeline.silence import Silence
 from oddwatch.daemon.pipeline.stages.stage import Snapshot
-from oddwatch.models.stream.series import Report
+from oddwatch.models.stream.reports import Report
 
 UNDO_DAYS = 30
 """`accept` and `relearn` keep a copy of what the key had learned, for this long."""
@@ -121,7 +121,7 @@ class Verdicts:
     def _relearn(self, key: Key, channel: str | None) -> str:
         for state, series, names in self._chosen(key, channel):
             if names is None or len(names) == len(series.names):
-                self._announce(key, state, series.settle(series.incidents.close("relearned")))
+                self._announce(key, state, series.apply(series.incidents.close("relearned")))
                 self._keys.renew(key, state)
             else:
                 self._announce(key, state, series.relearn(names))

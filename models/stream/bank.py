@@ -10,7 +10,7 @@ from numba import typeof
 from oddwatch.models.mmod.packed import PARTS
 from oddwatch.models.mmod.score import scratch_size
 from oddwatch.models.slots import Slots
-from oddwatch.models.stream.loop import Options, Rows, Scratch, advance
+from oddwatch.models.stream.loop import Options, Records, Scratch, advance
 from oddwatch.models.stream.residuals import WORK_ROWS
 from oddwatch.models.stream.state import (
     CHANNEL,
@@ -27,12 +27,14 @@ from oddwatch.models.stream.state import (
     Structs,
     network_for,
 )
+from oddwatch.models.stream.tuning import BASELINE
 
 BANK_VALUES = 1 << 24
 """Banks never grow, so nothing is copied. Each has slots for about this many window values."""
 
 BLANK_CHANNEL, BLANK_FIT, _BLANK_SERIES = (np.zeros(1, kind) for kind in (CHANNEL, FIT, SERIES))
 BLANK_CHANNEL["peak"], BLANK_CHANNEL["limit"], BLANK_CHANNEL["value"] = -1, np.inf, np.nan
+BLANK_CHANNEL["residual_age"] = BASELINE
 BLANK_FIT["scale"], BLANK_FIT["sharpness"], BLANK_FIT["on"] = 1, 1, np.nan
 _BLANK_SERIES[["next_switch", "next_check", "check_by"]] = NEVER
 
@@ -66,7 +68,7 @@ class Bank:
         arrays.fit[slot], arrays.watches[slot]["on"] = BLANK_FIT, False
         return slot
 
-    def advance(self, rows: Rows, order: Integers, tasks: Integers) -> None:
+    def advance(self, rows: Records, order: Integers, tasks: Integers) -> None:
         """The arrays must be contiguous: their types are looked at only once, as that is slow."""
         if not self._advance:
             types = tuple(map(typeof, (*self._fixed, rows, order, tasks)))

@@ -69,12 +69,13 @@ def _gather(
 
 
 @compiled
-def outside(bands: Floats, j: int, time: int, level: np.float32) -> tuple[np.float32, np.float32]:
-    """How far the level is outside the daily band, and the weekly one; -1 where there is none."""
+def outside(bands: Floats, j: int, time: int, level: np.float32) -> np.float32:
+    """How far the level is outside the daily band or the weekly one; -1 where there is none."""
     early, late = (time - HOUR // 4) // HOUR, (time + HOUR // 4) // HOUR  # clocks are not exact
     daily = min(_outside(bands[early % 24], j, level), _outside(bands[late % 24], j, level))
     week = bands[24:]
-    return daily, min(_outside(week[early % 168], j, level), _outside(week[late % 168], j, level))
+    weekly = min(_outside(week[early % 168], j, level), _outside(week[late % 168], j, level))
+    return max(daily, weekly)
 
 
 @compiled

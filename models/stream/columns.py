@@ -34,7 +34,7 @@ class Table(NamedTuple):
 
 
 class Columns(NamedTuple):
-    columns: Integers  # as in `Rows`
+    columns: Integers  # as in `Records`
     mapping: Integers
     novel: NDArray[np.bool_]  # the rows that have a reading of a channel new to their series
 

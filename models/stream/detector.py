@@ -20,10 +20,11 @@ from oddwatch.models.stream.loop import (
     TASK_COLUMNS,
     USE,
     Options,
-    Rows,
+    Records,
 )
+from oddwatch.models.stream.reports import Report
 from oddwatch.models.stream.retrainer import Retrainer
-from oddwatch.models.stream.series import JOINING, Report, Series
+from oddwatch.models.stream.series import JOINING, Series
 from oddwatch.models.stream.state import NEVER, Floats, Integers, network_for
 from oddwatch.models.stream.tuning import Tuning
 
@@ -153,7 +154,7 @@ class Detector:
                 (state["latest"] - state["born"]) / self.warmup[1],
             )
             warmed = np.where(state["warm"], 1.0, np.maximum(*age).clip(max=0.99))
-            learning = state["scored"] < self.retrainer.tuning.youth
+            learning = state["experience"] < self.retrainer.tuning.young
             peaks = np.column_stack([state["recent_scores"], state["peak_score"] * state["warm"]])
             trends = tuple(peaks[peaks != 0].astype(float).round(2).tolist())
             ends = np.count_nonzero(peaks, axis=1).cumsum()
@@ -188,7 +189,7 @@ class Detector:
                     additions.append((series, new, int(time[order[place]])))
                     self.used_memory += slot_bytes(len(series.names) + len(new), self.window)
             if len(ready := order[~waiting & (schema > 0)]):
-                rows = Rows(values, columns, mapping, time, table.mode, *out[:3])
+                rows = Records(values, columns, mapping, time, table.mode, *out[:3])
                 self._run(rows, ready, table.series[ready], out.reports)
             for series, new, when in additions:
                 self.used_memory -= slot_bytes(len(series.names) + len(new), self.window)
@@ -216,7 +217,7 @@ class Detector:
         return new
 
     def _run(
-        self, rows: Rows, order: Integers, numbers: Integers, reports: list[tuple[int, Report]]
+        self, rows: Records, order: Integers, numbers: Integers, reports: list[tuple[int, Report]]
     ) -> None:
         bounds = np.diff(numbers, prepend=-1, append=-1).nonzero()[0]
         series, every = numbers[bounds[:-1]], np.zeros((len(bounds) - 1, TASK_COLUMNS), np.int64)

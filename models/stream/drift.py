@@ -6,7 +6,6 @@ import numpy as np
 from oddwatch.models.stream.defaults import DAY
 from oddwatch.models.stream.errors import inverse
 from oddwatch.models.stream.state import (
-    ONE,
     ZERO,
     Floats,
     Integers,
@@ -15,6 +14,7 @@ from oddwatch.models.stream.state import (
     compiled,
     within,
 )
+from oddwatch.models.stream.tuning import BASELINE, MEDIUM
 
 FEWEST_ROWS, FEWEST_RECORDS, STEADY = 128, 2000, 0.6
 """The reference needs so many rows, out of so many records unless it spans two weeks. Its halves
@@ -59,7 +59,7 @@ def follow(channel: Struct, fit: Struct, value: np.float32, period: int, tuning:
         value = channel.value
     if abs(value - channel.drift_mean) > tuning.outlier * (fit.drift_scale or fit.scale):
         return  # a stop or a spike
-    rate = max(2 / tuning.baseline, min(np.float32(period / (7 * DAY)), ONE / tuning.medium))
+    rate = np.float32(max(2 / BASELINE, min(period / (7 * DAY), 1 / MEDIUM)))
     channel.drift_mean += rate * (value - channel.drift_mean)
 
 

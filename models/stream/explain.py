@@ -8,27 +8,28 @@ from oddwatch.models.stream import reference
 from oddwatch.models.stream.incidents import Fault, Incident, Symptom
 from oddwatch.models.stream.state import (
     ACTIVITY,
-    DAILY,
     JITTER,
     JUMP,
+    LEVEL,
     LIVE,
     NEW,
     PAIR,
-    RANGE,
-    RUN,
-    SCATTER,
     STANDING,
+    TIMING,
     TRACE,
     TREND,
-    WEEKLY,
     Arrays,
     Floats,
     Struct,
     Structs,
 )
 
-_SYMPTOMS: dict[int, Symptom] = {SCATTER: "unrelated", PAIR: "unrelated"}
-_SYMPTOMS |= {JITTER: "noisy", ACTIVITY: "noisy", RUN: "timing", DAILY: "timing", WEEKLY: "timing"}
+_SYMPTOMS: dict[int, Symptom] = {
+    PAIR: "unrelated",
+    JITTER: "noisy",
+    ACTIVITY: "noisy",
+    TIMING: "timing",
+}
 
 
 class Finding(NamedTuple):
@@ -61,6 +62,7 @@ def fault(watch: Struct, channel: Struct, fits: Structs, sensitivity: float) -> 
         deviation=float(watch["deviation"]),
         familiar=bool(in_range and max(typical) < 1),
         symptom=_symptom(watch, channel, fit),
+        youth=float(watch["youth"]),
     )
 
 
@@ -70,10 +72,10 @@ def _symptom(watch: Struct, channel: Struct, fit: Struct) -> Symptom:
     if not watch["rows"]:  # there is only the view that was most surprised to go by
         view = int(_shares(channel).argmax())
         found = _SYMPTOMS.get(view)
-        off = channel["value"] - watch["base_level"] if view in (RANGE, TREND, JUMP) else off
+        off = channel["value"] - watch["base_level"] if view in (LEVEL, TREND, JUMP) else off
     elif (lead := reference.leading(watch)) == reference.LEVEL:
         off = watch["mean_level"] - watch["base_level"]
-    elif lead == reference.TIMING:
+    elif lead == reference.SCHEDULE:
         found = "timing"
     elif lead == reference.RESIDUAL and reference.one_sided(watch):
         off = watch["bias"]
@@ -126,7 +128,7 @@ def findings(
         elif incident.kind in ("anomaly", "shift"):
             watch = arrays.watches[slot, j, STANDING if incident.standing else NEW]
             weight, symptom = blame(watch, channel), _symptom(watch, channel, fit)
-            if not watch["rows"] and _shares(channel).argmax() in (RANGE, TREND, JUMP):
+            if not watch["rows"] and _shares(channel).argmax() in (LEVEL, TREND, JUMP):
                 expected = origin + float(watch["base_level"])
             # A shift in a noisy channel may show in its running mean and not in this one reading.
             mean = origin + float(channel["level_medium"])

@@ -18,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from oddwatch.models.stream.defaults import DAY, HOUR, MINUTE
-from oddwatch.models.stream.tuning import Tuning
+from oddwatch.models.stream.tuning import BASELINE, FAST, MEDIUM, SLOW, Tuning
 
 Kind = Literal["held", "anomaly", "shift", "drift", "stuck", "missing"]
 Status = Literal["open", "update", "resolved"]
@@ -34,6 +34,8 @@ WORSE = 2
 REMEMBERED, REMEMBERED_FOR = 32, 60 * DAY
 """Of the incidents that came and went: long enough for a weekly job."""
 _FAULTS = "held", "anomaly", "shift"
+_UNSTEADY = {"noisy", "unrelated"}
+"""These symptoms look alike, and take longer to tell from a step."""
 
 
 class Fault(NamedTuple):
@@ -45,6 +47,7 @@ class Fault(NamedTuple):
     deviation: float = 0  # the largest so far, in the sensor's units
     familiar: bool = False  # it has moved, but only to where it has been before
     symptom: Symptom | None = None
+    youth: float = 1  # of the channel when it was surprised; see `score`
 
 
 Faults = Mapping[str, Fault]
@@ -56,7 +59,7 @@ class Observation(NamedTuple):
     time: int
     record: int  # how many the series has had
     youth: float = 1  # how many times the usual evidence the key needs for being young,
-    habit: float = 1  # and for being often surprised
+    surprise_factor: float = 1  # and for being often surprised
     new: Faults = _NONE  # a channel that is here, and in no incident, has just been surprised
     standing: Faults = _NONE  # those of incidents that have become steady
     drift: Mapping[str, float] = _NONE
@@ -168,7 +171,7 @@ class Machine(msgspec.Struct):
         away = {name: each for name, each in faults.items() if each.away}
         incident.watched, records = list(away), seen.record - incident.count
         familiar = all(each.familiar for each in away.values()) and not incident.confirmed
-        if not away or (familiar and records >= tuning.slow and not incident.standing):
+        if not away or (familiar and records >= SLOW and not incident.standing):
             past = Past(seen.time, records, incident.deviations)
             self.past = [*self.past[1 - REMEMBERED :], past]
             yield from self._resolve(incident, "learned" if away else "recovered")
@@ -186,9 +189,10 @@ class Machine(msgspec.Struct):
         lead, records = away[name], seen.record - incident.count
         if old := seen.standing.get(name):
             # The first records tell whether the old fault has ended or grown, or this is another.
-            if records < 2 * tuning.fast:
+            if old.away and records < 2 * (MEDIUM if old.symptom in _UNSTEADY else FAST):
                 return
-            if old.latest < old.size / WORSE or old.symptom == lead.symptom or lead.size < WORSE:
+            same = old.symptom == lead.symptom or {old.symptom, lead.symptom} <= _UNSTEADY
+            if old.latest < old.size / WORSE or same or lead.size < WORSE:
                 self.open.remove(incident)
                 for other in self.open:
                     other.stirred = seen.record
@@ -207,9 +211,10 @@ class Machine(msgspec.Struct):
     def _follow_shift(
         self, incident: Incident, seen: Observation, away: Faults, tuning: Tuning
     ) -> Iterator[Event]:
-        size = max(each.size for each in away.values())
+        lead = max(away.values(), key=lambda each: each.size)
+        size = lead.size
         grown = size >= incident.size * WORSE**0.5
-        page = grown and size >= _paging_size(incident, seen, tuning)
+        page = grown and size >= _paging_size(incident, lead, seen, tuning)
         if incident.standing and not self.faulty(standing=False).isdisjoint(away):
             # Another incident tells of that.
             incident.size = max(incident.size, size)
@@ -270,14 +275,14 @@ def _follow_anomaly(
     if incident.paged < 0 < lead.size:
         incident.paged = max(lead.size, tuning.critical_size)
     # The larger it is the sooner it pages: by up to three times, in an old key.
-    over = lead.size / _paging_size(incident, seen, tuning)
+    over = lead.size / _paging_size(incident, lead, seen, tuning)
     lasted = elapsed >= PAGE_AFTER[0] and (
         records * min(max(over, 1), 1 + 2 / seen.youth) >= tuning.critical_records * seen.youth
-        or (elapsed >= PAGE_AFTER[1] and records >= tuning.fast * seen.youth**0.5)
+        or (elapsed >= PAGE_AFTER[1] and records >= FAST * seen.youth**0.5)
     )
     ebbing = WORSE * lead.latest < lead.size
     page = lasted and over >= 1 and not (ebbing or lead.familiar)
-    page = page and (not incident.paged or quiet > tuning.baseline)
+    page = page and (not incident.paged or quiet > BASELINE)
     steady = lasted and elapsed >= SHORTEST_ANOMALY
     may_stand = set(away).isdisjoint(seen.standing)  # a channel has only one standing fault
     critical = 0 < incident.paged < WORSE**2 * lead.size
@@ -288,7 +293,7 @@ def _follow_anomaly(
     if page:
         incident.severity, incident.paged = "critical", lead.size
         unnamed = [name for name in unnamed if away[name] is lead]
-    elif quiet < (tuning.slow if elapsed < DAY else tuning.medium):
+    elif quiet < (SLOW if elapsed < DAY else MEDIUM):
         return
     elif steady and not unnamed and (elapsed >= SHORTEST_CRITICAL or not critical):
         incident.kind, incident.severity = "shift", "warning" if incident.paged else "info"
@@ -304,6 +309,6 @@ def _follow_anomaly(
     yield _event("update", incident, page)
 
 
-def _paging_size(incident: Incident, seen: Observation, tuning: Tuning) -> float:
-    first = tuning.critical_size * seen.youth**0.5 * seen.habit**1.5
+def _paging_size(incident: Incident, lead: Fault, seen: Observation, tuning: Tuning) -> float:
+    first = tuning.critical_size * (seen.youth * lead.youth) ** 0.5 * seen.surprise_factor**1.5
     return float(max(first, WORSE**2 * incident.paged))

@@ -18,14 +18,12 @@ from oddwatch.models.stream import (
     views,
     window,
 )
-from oddwatch.models.stream.defaults import DAY
 from oddwatch.models.stream.state import (
-    DAILY,
     FROZEN,
     LIVE,
     NEVER,
+    TIMING,
     TRACE,
-    WEEKLY,
     Arrays,
     Floats,
     Integers,
@@ -42,11 +40,9 @@ CHECK, MUTED, REQUEST, SWITCH = (1 << bit for bit in range(4))
 or to use one."""
 SLOT, CURSOR, END, SIGNALS, TASK_COLUMNS = range(5)
 """The columns of a task: a series, its span of the row order, and why it stopped."""
-LONG_PAUSE = 7 * DAY
-"""A machine that was away for longer is taken as it comes back, as the weather has moved on too."""
 
 
-class Rows(NamedTuple):
+class Records(NamedTuple):
     """A batch with room for its results. Channel `j` of row `i`'s series is in the column
     `columns[mapping[i], j]` of `values` and `expected`, unless that is -1."""
 
@@ -89,7 +85,7 @@ def advance(
     tunings: Structs,
     scratch: Scratch,
     pair_work: Floats | None,
-    rows: Rows,
+    rows: Records,
     order: Integers,
     tasks: Integers,
 ) -> None:
@@ -128,12 +124,14 @@ def _take(
     series: Struct,
     channels: Structs,
     options: Options,
-    rows: Rows,
+    rows: Records,
     row: int,
 ) -> None:
     fit, columns, time = arrays.fit[slot, LIVE], rows.columns[rows.mapping[row]], rows.time[row]
     gap, series.latest = time - series.latest if series.count else 0, time
     paused = series.period and gap > 10 * series.period
+    if paused:
+        score.pause(series, gap / series.period)
     if gap > 0:
         series.period += (
             (min(gap, 10 * series.period) - series.period) // 16 if series.period else gap
@@ -145,15 +143,15 @@ def _take(
         channel = channels[j]
         reading = rows.values[row, columns[j]] if columns[j] >= 0 else np.nan
         if readings.take(channel, fit[j], reading, time, may_change):
-            arrays.window[slot, : series.learned, j], fit[j].active, fit[j].step = np.nan, False, 0
+            arrays.window[slot, : series.learned, j], fit[j].step = np.nan, 0
+            for each in arrays.fit[slot, :, j]:
+                each.void, each.active = each.void or each.active, False
             series.next_request = min(series.next_request, series.count + readings.DEAD_RUN)
-            channel.expected[LIVE] = channel.drift_mean = 0
+            channel.drift_mean = 0
             limits.forget(channel)
         channel.absent = np.isnan(channel.value) or channel.stuck or channel.idle
         if paused or channel.missing:  # no step leads across a pause
             channel.age = 0
-        if paused and gap > LONG_PAUSE:
-            channel.last_residual = np.nan
         first += j < options.split and not channel.gone
         second += j >= options.split and not channel.gone
     lone = options.split > 0 and (first > 0) != (second > 0)
@@ -172,7 +170,7 @@ def _score(
     options: Options,
     tuning: Struct,
     work: Floats,
-    rows: Rows,
+    rows: Records,
     row: int,
     pair_work: Floats | None,
 ) -> None:
@@ -184,9 +182,8 @@ def _score(
         views.follow(channel, fit[j], tuning)
         if fit[j].timed and not channel.absent:
             bands, time = arrays.calendar[slot, LIVE], rows.time[row]
-            channel.views[DAILY], channel.views[WEEKLY] = calendar.outside(
-                bands, j, time, channel.value
-            )
+            outside = calendar.outside(bands, j, time, channel.value) / fit[j].scale
+            channel.views[TIMING] = max(channel.views[TIMING], outside if outside >= 0 else -1)
     if pair_work is not None and fit[0].pair_unit:  # given None, numba leaves MMOD uncompiled
         x, y = work[residuals.STANDARD, :split], work[residuals.STANDARD, split:width]
         pairs.follow(series, channels, arrays.pair[slot], fit[0].pair_unit, x, y, tuning, pair_work)
@@ -228,12 +225,12 @@ def _judge(
         arrays.trace[slot, place, 0, j] = channel.value
         arrays.trace[slot, place, 1, j] = expected
 
-    series.scored, series.block_rows = series.scored + 1, series.block_rows + 1
+    score.end_record(series)
     if series.block_rows >= limits.block_length(series, tuning):
         for j in range(len(channels)):
             peaks = arrays.peaks[slot, j]
             limits.end_block(channels[j], fit[LIVE, j], peaks, series.count, tuning, work[0])
-        score.end_block(series, tuning)
+        score.end_block(series, len(channels), tuning)
         least = tuning.drift_size / series.sensitivity
         news |= drift.measure(channels, fit[LIVE], arrays.drift[slot], least) and series.warm
     return CHECK * (news or series.count >= series.next_check or time >= series.check_by)
@@ -246,7 +243,11 @@ def _learn(arrays: Arrays, slot: int, time: int) -> int:
         return 0
     pending = series.next_switch != NEVER
     rows, times = arrays.window[slot], arrays.window_time[slot]
-    window.add(rows, times, series.learned, time, arrays.channels[slot], pending)
-    series.learned, series.count = series.learned + 1, series.count + 1
+    channels, present = arrays.channels[slot], False
+    for j in range(len(channels)):
+        present |= not channels[j].absent
+    if present:
+        window.add(rows, times, series.learned, time, channels, pending)
+    series.learned, series.count = series.learned + present, series.count + 1
     due = series.count >= series.next_request or time >= series.request_by
     return REQUEST * (due and not pending)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from oddwatch.models.stream import reference
 from oddwatch.models.stream.incidents import Incident, Kind, Severity
-from oddwatch.models.stream.loop import CURSOR, END, SLOT, TASK_COLUMNS, Rows
+from oddwatch.models.stream.loop import CURSOR, END, SLOT, TASK_COLUMNS, Records
 from oddwatch.models.stream.sample import FEWEST_VALUES, prepare
 from oddwatch.models.stream.series import Series
 from oddwatch.models.stream.state import LIVE, NEVER, NEW, Floats, Integers, Structs, network_for
@@ -43,8 +43,8 @@ def from_version_1(series: Series, meta: dict[str, Any], stored: dict[str, NDArr
         _take_model(series, rows, time)
         _learn_limits(series, rows[-recent:], time[-recent:])
         # An old key is not shown as learning, but its limits are as young as the rows they saw.
-        age = min(old["count"] - meta["warmup"], series.tuning.youth)
-        state["scored"] = max(state["scored"], age)
+        age = min(old["count"] - meta["warmup"], series.tuning.young)
+        state["experience"] = max(state["experience"], age)
     _fill_window(series, rows, time, old["count"])
     state["count"], state["latest"], state["period"] = old["count"], old["latest"], period
     state["warm"], series.generation = old["ready"], meta["generation"]
@@ -113,7 +113,7 @@ def _learn_limits(series: Series, rows: Floats, time: Integers) -> None:
     count = len(rows)
     series.state["next_request"] = series.state["request_by"] = NEVER
     series.channels["seen"] = series.channels["falls"] = 3
-    table = Rows.plain(rows.astype(float), time)
+    table = Records.plain(rows.astype(float), time)
     task = np.zeros((1, TASK_COLUMNS), np.int64)
     task[0, SLOT], task[0, END] = series.slot, count
     while task[0, CURSOR] < count:
@@ -150,4 +150,4 @@ def _take_incidents(series: Series, old: Any, channels: Structs) -> None:
         series.channels["drift"][j] = abs(channels["slow"][j] - centre) / scale
     if drifted.any():
         add("drift", "info", drifted)
-    series.settle([])
+    series.apply([])

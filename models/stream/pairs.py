@@ -15,6 +15,7 @@ from oddwatch.models.stream.state import (
     Structs,
     compiled,
 )
+from oddwatch.models.stream.tuning import MEDIUM
 
 PARTNER_WAIT = 64
 """A pair's feed counts as away once the other has sent this many records alone."""
@@ -55,7 +56,7 @@ def follow(
             part = min(work[i] / unit, tuning.cap)
             # A feed's own parts rise at once, so that an incident's first verdict is right.
             least = part / 2 if i <= EY else -np.inf
-            means[i] = max(means[i] + (part - means[i]) / tuning.medium, least)
+            means[i] = max(means[i] + (part - means[i]) / np.float32(MEDIUM), least)
     most = ZERO
     for j in range(len(channels)):
         most = max(most, channels[j].scatter)
@@ -69,7 +70,7 @@ def verdict(series: Struct, channels: Structs, fits: Structs, split: int) -> mmo
     """Which of a pair's feeds is at fault. None if MMOD has no recent pair to go by."""
     if not fits["pair_unit"][0] or series["unpaired_run"] >= PARTNER_WAIT:
         return None
-    parts, margin = series["pair_parts"].copy(), 2 * fits["scale"]
+    parts, margin = series["pair_parts"].copy(), 3 * fits["scale"]
     far = (channels["value"] < fits["low"] - margin) | (channels["value"] > fits["high"] + margin)
     for part, feed in zip((EX, EY), np.split(far & fits["active"], [split]), strict=True):
         if feed.any():

@@ -10,8 +10,7 @@ import numpy as np
 from oddwatch.models.stream import calendar
 from oddwatch.models.stream.state import (
     ACTIVITY,
-    CHANGE,
-    DAILY,
+    JITTER,
     JUMP,
     LIVE,
     MEASURES,
@@ -19,10 +18,10 @@ from oddwatch.models.stream.state import (
     OFFSET,
     ONE,
     PAIR,
-    RUN,
+    SPIKE,
     STANDING,
+    TIMING,
     TREND,
-    WEEKLY,
     ZERO,
     Floats,
     Struct,
@@ -31,8 +30,9 @@ from oddwatch.models.stream.state import (
     entry,
     within,
 )
+from oddwatch.models.stream.tuning import BASELINE, FAST, MEDIUM, SLOW
 
-RESIDUAL, LEVEL, NOISE, TIMING = range(MEASURES)
+RESIDUAL, LEVEL, NOISE, SCHEDULE = range(MEASURES)
 
 
 @entry
@@ -43,29 +43,33 @@ def start(watch: Struct, channel: Struct, tuning: Struct) -> None:
     watch.base_level, watch.base_residual = channel.level_baseline, channel.residual_baseline
     watch.base_activity = channel.centre[ACTIVITY] / tuning.centring
     watch.offset = watch.bias = watch.latest = watch.size = watch.largest = 0
-    watch.mean_level = channel.level_fast
+    watch.activity = channel.activity
+    watch.mean_level, watch.youth = channel.level_fast, channel.youth
     watch.deviation = abs(channel.value - watch.base_level)
-    change = channel.limit[CHANGE] if channel.gain[CHANGE] else np.float32(3)
+    change = 0.4 * channel.limit[SPIKE] if channel.gain[JITTER] else np.float32(3)
     watch.unit[RESIDUAL] = change + channel.limit[OFFSET]
     watch.unit[LEVEL] = channel.limit[TREND] + channel.limit[JUMP] / 2
-    if not channel.gain[JUMP]:  # its level is not judged
+    if channel.limit[JUMP] == np.inf:  # it has never moved, so its reading is the only scale
+        watch.unit[LEVEL] = abs(channel.origin + watch.base_level) / 4 or np.inf
+    elif not channel.gain[JUMP]:  # it has two states, and its level is not judged
         watch.unit[LEVEL] = np.inf
-    watch.unit[NOISE] = channel.limit[ACTIVITY] * 0.75
-    watch.unit[TIMING] = min(channel.limit[DAILY], channel.limit[WEEKLY])
+    watch.unit[NOISE] = channel.limit[ACTIVITY] * 0.9
+    watch.unit[SCHEDULE] = channel.limit[TIMING]
     watch.pair_unit = channel.limit[PAIR]
     for m in range(MEASURES):
         watch.typical[m] = 0
 
 
 @entry
-def clear(watch: Struct, channel: Struct, tuning: Struct) -> None:
+def clear(watch: Struct, channel: Struct) -> None:
     """Take a fault that is over, or standing, out of the running means, so that the next shows."""
     channel.residual_slow = channel.residual_baseline = channel.residual_fast
     channel.level_medium = channel.level_baseline = channel.level_fast
     if not watch.away:
         channel.scatter = channel.jitter = 0
         channel.activity = channel.activity_slow = min(channel.activity, watch.base_activity)
-    channel.age = min(channel.age, tuning.fast)
+    channel.stayed = 0
+    channel.age = min(channel.age, FAST)
 
 
 @compiled
@@ -81,11 +85,13 @@ def follow(
     reach = max(watch.size, ONE) * tuning.cap * watch.unit[RESIDUAL]
     base = watch.base_residual / np.float32(2)
     residual, before = within(channel.residual[watch.model], base, reach + abs(base)), watch.side
-    watch.offset += max(ONE / tuning.fast, first) * (residual - watch.offset)
-    timing = max(channel.views[RUN], ZERO)
+    watch.offset += max(ONE / np.float32(FAST), first) * (residual - watch.offset)
+    # A mean over the latest quarter of the fault's life, so that one spike is soon over.
+    watch.activity += min(max(4 * first, 1 / MEDIUM), 1 / FAST) * (channel.step - watch.activity)
+    timing = max(channel.views[TIMING], ZERO) if not np.isnan(fit.on) else ZERO
     if fit.timed:
-        daily, weekly = calendar.outside(bands, j, time, channel.level_fast)
-        timing = max(timing, max(daily, weekly) / watch.unit[TIMING])
+        outside = calendar.outside(bands, j, time, channel.level_fast) / fit.scale
+        timing = max(timing, outside / watch.unit[SCHEDULE])
     off = min(abs(watch.offset), abs(watch.offset - watch.base_residual)) / watch.unit[RESIDUAL]
     if off > tuning.cap:  # it is no mere mismatch, and MMOD would be slow to see it end
         watch.pair_unit = np.inf
@@ -93,23 +99,28 @@ def follow(
     measures = (
         max(off, mismatch),
         abs(channel.level_fast - watch.base_level) / watch.unit[LEVEL],
-        (channel.activity - watch.base_activity) / watch.unit[NOISE],
+        (watch.activity - watch.base_activity) / watch.unit[NOISE],
         timing,
     )
     lead = leading(watch)
     watch.latest = measures[lead]
+    for m in range(MEASURES):  # a fault that shows about as much in two must end in both
+        if watch.typical[m] > 0.75 * watch.typical[lead] > 0:
+            watch.latest = max(watch.latest, measures[m])
     # Channels that no longer follow each other still agree now and then, by chance.
     lasted = watch.rows - watch.calm
-    unsure = lead == RESIDUAL and (watch.rows < 2 * tuning.slow or not one_sided(watch))
+    unsure = lead == RESIDUAL and (watch.rows < 2 * SLOW or not one_sided(watch))
     partly = ZERO if unsure else min(tuning.recovered * watch.largest, ONE / tuning.recovered)
     bar = max(partly, np.float32(0.7))
-    if bar < watch.latest < 1 and watch.calm > tuning.patience:
-        return False  # healthy channels get this far now and then
-    if watch.latest > bar or watch.rows <= tuning.fast:
-        rate = max(ONE / tuning.slow, first)
+    if watch.latest > bar and watch.calm > tuning.patience:  # healthy channels have blips too
+        if watch.latest > 1:
+            watch.calm -= int(tuning.patience)
+        return False
+    if watch.latest > bar or watch.rows <= FAST:
+        rate = max(ONE / np.float32(SLOW), first)
         for m in range(MEASURES):
             watch.typical[m] += rate * (measures[m] - watch.typical[m])
-        watch.bias += rate * (watch.offset / watch.unit[RESIDUAL] - watch.bias)
+        watch.bias += rate * (watch.offset - watch.bias)
         watch.mean_level += rate * (channel.level_fast - watch.mean_level)
         watch.size = watch.typical[leading(watch)]
         watch.largest = max(watch.largest, watch.size)
@@ -122,7 +133,7 @@ def follow(
     watch.calm += 1
     wait = tuning.patience
     if lead == RESIDUAL and not one_sided(watch):
-        wait += min(tuning.slow + 3 * watch.longest_calm, 3 * lasted, tuning.baseline)
+        wait += min(SLOW + 3 * watch.longest_calm, 3 * lasted, BASELINE)
     elif unsure:
         wait += min(2 * tuning.patience, lasted)
     was_away, watch.away = watch.away, watch.calm < wait

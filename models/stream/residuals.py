@@ -51,7 +51,7 @@ def estimate(
     trust, outlier = tuning.trust, tuning.outlier
     for j in range(width):
         used = fit[j].active and not fit[j].flat
-        out = used and channels[j].absent
+        out = (used and channels[j].absent) or fit[j].void
         standard = _standard(channels[j].value, fit[j]) if used and not out else ZERO
         work[STANDARD, j], work[INPUT, j] = standard, within(standard, ZERO, FARTHEST_INPUT)
         work[ABSENT, j], absent, flat = out, absent + out, flat | fit[j].flat

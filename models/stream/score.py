@@ -8,57 +8,95 @@ import numpy as np
 from oddwatch.models.stream.state import (
     ONE,
     RECENT_SCORES,
+    SPIKE,
+    TIMING,
     VIEWS,
     ZERO,
     Struct,
     Structs,
     compiled,
 )
+from oddwatch.models.stream.tuning import BASELINE
 
-HABIT_MEMORY = 128
+SURPRISE_MEMORY = 128
 """In blocks."""
+LONGEST_AFTERMATH = np.float32(30)
+"""In thresholds. With more, a gross fault would hide the next for thousands of records."""
 
 
 @compiled
 def score(series: Struct, channels: Structs, tuning: Struct) -> None:
-    """The evidence is the sum of each view's cubed share of its limit, over all channels."""
+    """The evidence is the sum of each view's cubed share of its limit, over all channels.
+
+    A channel's counts for less until it has had time to show its range, which takes a smooth one
+    far longer than a noisy one.
+    """
     total = ZERO
+    gain, cap = _cube(series.sensitivity), _cube(tuning.cap)
     for j in range(len(channels)):
-        channel, evidence = channels[j], ZERO
-        for k in range(VIEWS):
-            channel.peak[k] = max(channel.peak[k], channel.views[k])
-            share = (channel.views[k] - channel.centre[k]) * channel.gain[k]
-            share = min(max(share, ZERO) * series.sensitivity, np.float32(1e4))
-            share = min(share, np.sqrt(share * tuning.cap))
-            evidence += share * share * share
-        channel.evidence = ZERO if channel.context else evidence
+        channel = channels[j]
+        known = tuning.youth / (min(series.experience, channel.followed) + tuning.block)
+        channel.youth = ONE + channel.smoothness * known
+        evidence = _evidence(channel, SPIKE, TIMING, ONE + channel.model_smoothness * known)
+        evidence += _evidence(channel, TIMING, VIEWS, channel.youth)
+        evidence = ZERO if channel.context else min(gain * evidence, np.float32(1e15))
+        channel.evidence = evidence if evidence < cap else np.sqrt(evidence * cap)
         total += channel.evidence
     if not series.threshold:
-        _set_threshold(series, tuning)
+        _set_threshold(series, len(channels), tuning)
     series.score = np.cbrt(total / series.threshold)
     series.peak_score = max(series.peak_score, series.score)
-    series.peak_evidence = max(series.peak_evidence, total)
+    # One upset counts for only so much.
+    series.block_surprise += np.sqrt(
+        min(total / (tuning.threshold * gain), 2 * series.surprise_factor)
+    )
 
 
 @compiled
-def end_block(series: Struct, tuning: Struct) -> None:
-    """A key that is often surprised needs more evidence, and so does a young one."""
-    # One upset counts for only so much.
-    peak = min(series.peak_evidence / tuning.threshold / series.sensitivity**3, 3 * series.habit)
-    rows = min(series.scored + 2 * tuning.block, HABIT_MEMORY * tuning.block)
-    series.surprise += series.block_rows / rows * (np.sqrt(peak) - series.surprise)
+def _evidence(channel: Struct, first: int, end: int, youth: np.float32) -> np.float32:
+    total = ZERO
+    for k in range(first, end):
+        channel.peak[k] = max(channel.peak[k], channel.views[k])
+        total += _cube(max((channel.views[k] - channel.centre[k]) * channel.gain[k], ZERO))
+    return total / (youth * youth)
+
+
+@compiled
+def _cube(value: np.float32) -> np.float32:
+    return value * value * value
+
+
+@compiled
+def end_record(series: Struct) -> None:
+    """Experience that a pause took away comes back faster than it was first gained."""
+    series.scored, series.block_rows = series.scored + 1, series.block_rows + 1
+    gain = max(ONE, series.experience / np.float32(BASELINE))
+    series.experience = min(series.experience + gain, np.float32(series.scored))
+
+
+@compiled
+def pause(series: Struct, missed: float) -> None:
+    """After a pause that is long beside its life, a key is young again: much may have changed."""
+    series.experience *= (series.experience / (series.experience + missed)) ** 2
+
+
+@compiled
+def end_block(series: Struct, width: int, tuning: Struct) -> None:
+    """A key that spends much of its time surprised needs more evidence."""
+    rows = min(series.scored + 4 * tuning.block, SURPRISE_MEMORY * tuning.block)
+    series.surprise += (series.block_surprise - series.block_rows * series.surprise) / rows
     for i in range(RECENT_SCORES - 1):
         series.recent_scores[i] = series.recent_scores[i + 1]
     series.recent_scores[RECENT_SCORES - 1] = series.peak_score * series.warm
-    series.peak_score = series.peak_evidence = series.block_rows = 0
-    _set_threshold(series, tuning)
+    series.peak_score = series.block_surprise = series.block_rows = 0
+    _set_threshold(series, width, tuning)
 
 
 @compiled
-def _set_threshold(series: Struct, tuning: Struct) -> None:
-    series.youth = 1 + tuning.youth / (series.scored + tuning.block)
-    series.habit = 1 + tuning.habit * series.surprise**2
-    series.threshold = tuning.threshold * series.youth * series.habit
+def _set_threshold(series: Struct, width: int, tuning: Struct) -> None:
+    """More channels have more chances to be out."""
+    series.surprise_factor = 1 + tuning.surprise * series.surprise**3
+    series.threshold = tuning.threshold * series.surprise_factor * np.sqrt(width / 8)
 
 
 @compiled
@@ -74,7 +112,8 @@ def find_surprises(series: Struct, channels: Structs, tuning: Struct) -> bool:
             channel.surprised = channel.surprise_calm <= tuning.patience
         else:
             news, worst = news + channel.evidence, max(worst, channel.evidence)
-    series.aftermath = max(series.aftermath * (ONE - 2 / tuning.baseline), known)
+    series.aftermath = max(series.aftermath * np.float32(1 - 2 / BASELINE), known)
+    series.aftermath = min(series.aftermath, LONGEST_AFTERMATH * series.threshold)
     if news < series.threshold + tuning.aftermath * series.aftermath:
         return False
     least = min(tuning.named * worst, max(series.threshold, tuning.named**2 * worst))

@@ -1,17 +1,16 @@
 """One series: its slot in a bank, the timing of its retrains, and its incidents."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oddwatch.models.mmod.score import Verdict
-from oddwatch.models.stream import explain, pairs, reference
-from oddwatch.models.stream.bank import Bank
+from oddwatch.models.stream import explain, limits, reference
+from oddwatch.models.stream.bank import BLANK_CHANNEL, Bank
 from oddwatch.models.stream.defaults import DAY, MINUTE
-from oddwatch.models.stream.incidents import Event, Fault, Machine, Observation
+from oddwatch.models.stream.incidents import Event, Machine
 from oddwatch.models.stream.loop import CHECK, MUTED, REQUEST
+from oddwatch.models.stream.reports import Report, observe, report
 from oddwatch.models.stream.retrainer import Retrain, Retrainer
 from oddwatch.models.stream.state import (
     FROZEN,
@@ -27,6 +26,7 @@ from oddwatch.models.stream.state import (
     Structs,
 )
 from oddwatch.models.stream.training import Job
+from oddwatch.models.stream.tuning import FAST, MEDIUM
 
 SHORTEST_INTERVAL, LONGEST_INTERVAL, INTERVAL_TIMES = 64, 8192, (2 * DAY, 14 * DAY)
 """Between retrains: in records, and for a key that reports rarely in time."""
@@ -35,20 +35,6 @@ JOINING = 256
 SHORTEST_DELAY, LONGEST_DELAY = 20, 256
 """A model is switched in an eighth of an interval after it was asked for, within these bounds."""
 _NEW_NORMALS = "new_normal", "accepted", "relearned"
-TRACED = 3
-"""The channels that an incident's evidence shows."""
-
-
-class Report(NamedTuple):
-    """An event, with all that an alert says of it."""
-
-    event: Event
-    findings: list[explain.Finding]
-    trace: explain.Trace | None
-    verdict: Verdict | None
-    score: float
-    generation: int
-    mark: int  # tells apart events that have the same time
 
 
 class Series:
@@ -90,6 +76,14 @@ class Series:
     def places(self, names: Iterable[str]) -> dict[str, int]:
         return {name: self.names.index(name) for name in names}
 
+    def mask(self, names: Collection[str] | None) -> NDArray[np.bool_]:
+        """Which channels have one of the names. None is for all."""
+        return np.array([names is None or name in names for name in self.names], bool)
+
+    def reset(self, chosen: NDArray[np.bool_] | int, fields: Iterable[str]) -> None:
+        for field in fields:
+            self.channels[field][chosen] = BLANK_CHANNEL[field][0]
+
     def configure(
         self, sensitivity: float | None = None, context: Collection[str] | None = None
     ) -> None:
@@ -99,13 +93,13 @@ class Series:
         self._context = self._context if context is None else frozenset(context)
         if self.bank:
             self.state["sensitivity"] = self._sensitivity
-            self.channels["context"] = [name in self._context for name in self.names]
+            self.channels["context"] = self.mask(self._context)
 
     def handle(self, signals: int) -> list[Report]:
         """Do what the record loop stopped for."""
         reports = []
         if signals & MUTED:
-            reports = self.settle(self.incidents.close("muted"))
+            reports = self.apply(self.incidents.close("muted"))
             self.channels["stuck"] = self.channels["missing"] = False
         if signals & CHECK:
             reports = self._check()
@@ -116,39 +110,14 @@ class Series:
     # Incidents
 
     def _check(self) -> list[Report]:
-        state, channels, watches = self.state, self.channels, self.watches
-        fits, sensitivity = self.arrays.fit[self.slot].T, float(state["sensitivity"])
-        surprised = np.flatnonzero(channels["fresh"] & ~watches["on"][:, NEW]).tolist()
-        channels["fresh"] = False
-        for j in surprised:
+        channels, watches = self.channels, self.watches
+        for j in np.flatnonzero(channels["fresh"] & ~watches["on"][:, NEW]).tolist():
             reference.start(watches[j, NEW], channels[j], self._retrainer.constants)
+        channels["fresh"] = False
+        seen = observe(self.arrays, self.slot, self.names, self.tuning)
+        return self.apply(self.incidents.step(seen, self.tuning))
 
-        def faults(own: Structs) -> dict[str, Fault]:
-            on = np.flatnonzero(own["on"]).tolist()
-            return {
-                self.names[j]: explain.fault(own[j], channels[j], fits[j], sensitivity)
-                for j in sorted(on, key=lambda j: -explain.blame(own[j], channels[j]))
-            }
-
-        def having(chosen: NDArray[np.bool_]) -> list[str]:
-            return [self.names[j] for j in np.flatnonzero(chosen).tolist()]
-
-        drift = channels["drift"] * sensitivity
-        some = drift >= self.tuning.drift_size / 2
-        seen = Observation(
-            time=int(state["latest"]),
-            record=int(state["count"]),
-            youth=float(state["youth"]),
-            habit=float(state["habit"]),
-            new=faults(watches[:, NEW]),
-            standing=faults(watches[:, STANDING]),
-            drift=dict(zip(having(some), drift[some].tolist(), strict=True)),
-            stuck=having(channels["stuck"]),
-            missing=having(channels["missing"]),
-        )
-        return self.settle(self.incidents.step(seen, self.tuning))
-
-    def settle(self, events: list[Event]) -> list[Report]:
+    def apply(self, events: list[Event]) -> list[Report]:
         """Bring the record loop's state into line with the incidents, and report the events."""
         state, channels, machine = self.state, self.channels, self.incidents
         watches, new, standing = self.watches, machine.faulty(False), machine.faulty(True)
@@ -159,14 +128,16 @@ class Series:
             for watch, wanted in zip(own, (new, standing), strict=True):
                 if watch["on"] and name not in wanted:
                     watch["on"] = False
-                    reference.clear(watch, channels[j], self._retrainer.constants)
-        reports = [self._report(event) for event in events]
+                    reference.clear(watch, channels[j])
+        assert self.bank
+        given = self.arrays, self.slot, self.names, self.bank.options.split, self.generation
+        reports = [report(*given, event) for event in events]
         if any(event.reason in _NEW_NORMALS for event in events):
             self._restart_drift(forget=True)
         elif any(event.reason and event.incident.standing for event in events):
             self._restart_drift(forget=False)
         drifting = machine.drifting()
-        channels["drifting"] = [name in drifting for name in self.names] if drifting else False
+        channels["drifting"] = self.mask(drifting) if drifting else False
         state["watching"] = bool(new or standing)
         state["frozen"] = (watches["on"] & (watches["model"] == FROZEN)).any()
         state["alert"] = any(each.kind == "anomaly" for each in machine.open)
@@ -176,7 +147,7 @@ class Series:
             # The older an incident, the less often it needs a look.
             last = max(timed, key=lambda each: max(each.count, each.stirred))
             wait = min(
-                max((state["count"] - max(last.count, last.stirred)) // 8, self.tuning.medium / 2),
+                max((state["count"] - max(last.count, last.stirred)) // 8, MEDIUM // 2),
                 LONGEST_DELAY,
             )
             state["next_check"] = state["count"] + wait
@@ -184,21 +155,6 @@ class Series:
                 (state["latest"] - last.time) // 8, 30 * MINUTE
             )
         return reports
-
-    def _report(self, event: Event) -> Report:
-        assert self.bank
-        state, arrays, split = self.state, self.arrays, self.bank.options.split
-        found, trace, verdict = [], None, None
-        if event.status != "resolved":
-            places = self.places(event.incident.channels)
-            found = explain.findings(arrays, self.slot, places, event.incident)
-            if event.status == "open" or event.page:
-                trace = explain.trace(
-                    arrays, self.slot, self.places(f.channel for f in found[:TRACED])
-                )
-            verdict = pairs.verdict(state, self.channels, arrays.fit[self.slot, LIVE], split)
-        mark = int(state["count"] + state["unpaired_run"])
-        return Report(event, found, trace, verdict, float(state["score"]), self.generation, mark)
 
     def _restart_drift(self, forget: bool) -> None:
         """The window so far holds a long fault or an old normal, so it is no reference for wear."""
@@ -226,7 +182,7 @@ class Series:
         interval = min(max(int(count * growth), SHORTEST_INTERVAL), LONGEST_INTERVAL)
         state["next_request"] = count + interval
         state["request_by"] = state["latest"] + int(np.clip(growth * age, *INTERVAL_TIMES))
-        if state["learned"] >= self.tuning.fast + 2:  # the first two only find the origin
+        if state["learned"] >= FAST:
             delay = min(max(interval // 8, SHORTEST_DELAY), LONGEST_DELAY)
             state["next_switch"] = count + min(SHORTEST_DELAY if soon else delay, count // 4)
             state["requested_rows"] = state["learned"]
@@ -274,12 +230,11 @@ class Series:
                 getattr(arrays, part)[slot, FROZEN] = getattr(arrays, part)[slot, LIVE]
             latest, standing = self.watches.T
             on_top = standing["on"] & (latest["model"] == LIVE)
-            offset = standing["bias"] * standing["unit"][:, reference.RESIDUAL]
-            latest["base_residual"][on_top] = offset[on_top]
+            latest["base_residual"][on_top] = standing["bias"][on_top]
             state["frozen"], self.watches["model"] = True, FROZEN
         old, new, held = arrays.fit[slot, LIVE].copy(), model.fit, channels["drifting"]
-        # The reference for drift is kept where it is in use, or the new one is none or in doubt.
-        held = held | (new["drift_scale"] == 0) | state["watching"]
+        # The reference for drift is kept where it is in use or soon may be, or the new is in doubt.
+        held = held | state["watching"] | ((new["drift_scale"] == 0) & (channels["drift"] >= 1))
         for part in FROZEN_PARTS:
             if len(getattr(model, part)):
                 getattr(arrays, part)[slot, LIVE] = getattr(model, part)
@@ -291,7 +246,8 @@ class Series:
             arrays.pair[slot] = model.pair
         if (joined := new["active"] & ~old["active"]).any():
             channels["drift_mean"][joined] = new["centre"][joined]
-        channels["last_residual"] = np.nan
+        channels["rebase"] = True
+        limits.rescale(channels, arrays.peaks[slot], old, new)
         if (~new["active"] & ~channels["absent"]).any():
             state["next_request"] = min(state["next_request"], state["count"] + JOINING)
         self.generation += 1

@@ -35,10 +35,8 @@ NEVER = np.iinfo(np.int64).max
 
 LIVE, FROZEN = range(2)
 """A series' two models: the latest, and one kept from before a fault that is still there."""
-SPIKE, CHANGE, JITTER, RANGE, OFFSET, SCATTER, RUN, PAIR = range(8)
-TREND, JUMP, ACTIVITY, DAILY, WEEKLY, VIEWS = range(8, 14)
-"""The views of a channel; see `views`. Those before `OFFSET` weigh less, and those from `TREND` on
-are in the sensor's units."""
+SPIKE, OFFSET, JITTER, SCATTER, PAIR, TIMING, JUMP, ACTIVITY, TREND, LEVEL, VIEWS = range(11)
+"""The views of a channel; see `views`. Those from `JUMP` on are in the sensor's units."""
 NEW, STANDING = range(2)
 """A channel's two watches: on a new fault, and on one that has stood for long; see `reference`."""
 MEASURES = 4
@@ -61,8 +59,8 @@ SERIES = _struct(
     ("i8", "block_rows unpaired_run"),  # records: in this block, lately of one feed alone
     ("i8", "drift_from"),  # the time from which the window is a reference for drift
     ("f4", "score sensitivity threshold"),  # the threshold is on the evidence, and may be 0
-    ("f4", "peak_score peak_evidence"),  # of this block
-    ("f4", "youth habit"),  # the factors of the threshold; see `score`
+    ("f4", "peak_score block_surprise"),  # of this block: the highest, and a sum
+    ("f4", "experience surprise_factor"),  # see `score`
     ("f4", "surprise aftermath"),  # running measures of the evidence: over blocks, and lately
     (("f4", RECENT_SCORES), "recent_scores"),
     (("f4", PARTS), "pair_parts"),  # running means of MMOD's parts
@@ -80,15 +78,19 @@ CHANNEL = _struct(
     # residuals, by model
     (("f4", 2), "expected residual"),
     # views
-    ("f4", "age last last_residual"),
-    ("f4", "residual_fast residual_slow residual_baseline scatter jitter"),
-    ("f4", "level_fast level_medium level_baseline activity activity_slow accepted_step"),
+    ("f4", "age followed last last_residual"),  # records since a pause, and since it began
+    ("b1", "rebase"),  # a leap in the next residual is no news of the channel, as after a retrain
+    ("f4", "residual_age residual_fast residual_slow residual_baseline lag"),
+    ("f4", "scatter jitter usual_residual usual_move"),
+    ("f4", "level_fast level_medium level_baseline stayed"),
+    ("f4", "step activity activity_slow usual_step accepted_step"),
     ("f4", "on_run longest_on on_runs"),
     (("f4", VIEWS), "views peak"),  # now, and the highest of this block; -1 for none
     # limits
     (("f4", VIEWS), "limit centre gain"),
     (("i4", VIEWS), "blocks"),
     # score
+    ("f4", "smoothness model_smoothness youth"),
     ("f4", "evidence release"),  # a surprise is over once its evidence stays under `release`
     ("i4", "surprise_calm"),
     ("b1", "surprised fresh"),  # fresh: the incidents have not yet heard of it
@@ -100,8 +102,8 @@ WATCH = _struct(
     ("b1", "on away"),
     ("i4", "model rows calm longest_calm"),
     ("i4", "side turns"),  # the residual's sign, and how often that has changed
-    ("f4", "base_level base_residual base_activity pair_unit"),
-    ("f4", "offset bias mean_level deviation"),
+    ("f4", "youth base_level base_residual base_activity pair_unit"),
+    ("f4", "activity offset bias mean_level deviation"),
     ("f4", "latest size largest"),  # its leading measure: now, as a running mean, and at most
     (("f4", MEASURES), "unit typical"),
 )
@@ -113,6 +115,7 @@ FIT = _struct(
     ("f4", "drift_centre drift_scale drift_offset"),
     ("f4", "pair_unit"),  # MMOD's usual score, the same for all channels; 0 without MMOD
     ("b1", "active flat timed"),  # the model knows it; it has never moved; has a calendar
+    ("b1", "void"),  # the model knew it as a counter and it is none, or the reverse
 )
 
 

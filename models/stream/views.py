@@ -1,14 +1,14 @@
 """The views of a channel: running statistics, each of which some kind of fault makes large.
 
 Of its residual:
-- `SPIKE`: this record's. `CHANGE`: its fast mean against its slow one. `OFFSET`: its slow mean.
-- `SCATTER`: how far it strays, when the channel stops following the others.
+- `SPIKE`: this record's. `OFFSET`: its slow mean.
 - `JITTER`: how much it moves from record to record.
+- `SCATTER`: how far it strays, when the channel stops following the others.
 
 Of its value:
-- `RANGE`: how far it is from the centre. `TREND`: how far from its own baseline.
 - `JUMP`: this record's step. `ACTIVITY`: the mean step.
-- `DAILY`, `WEEKLY`: how far outside what is usual at this hour. `RUN`: how long it has been on.
+- `TREND`: how far it is from its baseline. `LEVEL`: how far it has stayed from there, unbroken.
+- `TIMING`: how far outside what is usual at this hour, or how much too long it has been on.
 
 A view that measures a distance takes the lesser of two: from what the model expects, and from
 what the channel has been lately. So a lasting change fades, and its end is no new surprise.
@@ -18,16 +18,15 @@ import numpy as np
 
 from oddwatch.models.stream.state import (
     ACTIVITY,
-    CHANGE,
     JITTER,
     JUMP,
+    LEVEL,
     LIVE,
     OFFSET,
     ONE,
-    RANGE,
-    RUN,
     SCATTER,
     SPIKE,
+    TIMING,
     TREND,
     VIEWS,
     ZERO,
@@ -35,70 +34,93 @@ from oddwatch.models.stream.state import (
     compiled,
     within,
 )
+from oddwatch.models.stream.tuning import BASELINE, FAST, MEDIUM, SLOW
 
 LONG_RUN, FEWEST_RUNS = 4, 8
 """A run is odd once it is so many times the longest, of at least so many before it."""
+_FAST, _MEDIUM, _SLOW, _BASELINE = (ONE / length for length in (FAST, MEDIUM, SLOW, BASELINE))
 
 
 @compiled
 def follow(channel: Struct, fit: Struct, tuning: Struct) -> None:
-    """Move the channel's running means on by one record, and set its views."""
+    """Move the channel's running means on by one record, and set its views. -1 is for none."""
     for k in range(VIEWS):
         channel.views[k] = -1
     if channel.absent or not fit.active:
         return
-    if not channel.age:
-        channel.last = channel.level_fast = channel.value
-    fast, medium = ONE / tuning.fast, ONE / tuning.medium
-    slow, baseline = ONE / tuning.slow, ONE / tuning.baseline
+    _follow_residual(channel, fit, tuning)
+    _follow_value(channel, fit, tuning)
+    if fit.flat:  # with no scale, only lasting or a large share of the reading make a change odd
+        for k in range(VIEWS):
+            channel.views[k] = channel.views[k] if k == OFFSET else -1
+        share = abs((channel.value - fit.centre) / np.float32(channel.origin + fit.centre))
+        channel.views[SPIKE] = min(share, tuning.cap) if share < np.inf else ZERO
+    elif not np.isnan(fit.on):
+        bar = fit.on if channel.on_run else (fit.on + fit.high) / 2  # so that it cannot flicker
+        channel.views[TIMING] = _run(channel, channel.value > bar)
+
+
+@compiled
+def _follow_residual(channel: Struct, fit: Struct, tuning: Struct) -> None:
+    fast, slow, baseline = channel.residual_fast, channel.residual_slow, channel.residual_baseline
+    # The model has seen few records from the edges of the range, so it errs most there.
+    edge = (channel.expected[LIVE] - fit.centre) / (fit.scale * tuning.edge)
+    raw = channel.residual[LIVE]
+    usual = baseline if abs(raw - baseline) < abs(raw) else ZERO
+    whole = usual + (raw - usual) / np.sqrt(ONE + edge * edge)
     # One record moves a mean as if it were at most so many limits out, or a spike would linger.
-    reach = tuning.outlier
+    reach = tuning.outlier * channel.limit[SPIKE]
+    rate = max(_BASELINE / np.float32(2), ONE / (channel.followed + ONE))
+    if not channel.rebase:
+        move = min(abs(whole - channel.last_residual), reach)
+        channel.jitter += (_MEDIUM + _MEDIUM) * (move - channel.jitter)
+        channel.usual_move += rate * (min(move, tuning.outlier) - channel.usual_move)
+    elif abs(whole - fast) > tuning.outlier / 2:
+        whole = fast = raw
+        channel.residual_age = ZERO
+    residual = within(whole, fast, reach)
+    fast += _FAST * (residual - fast)
+    channel.residual_age += ONE
+    first = ONE / channel.residual_age
+    slow += max(_SLOW, first) * (residual - slow)
+    baseline += max(_BASELINE, first) * (residual - baseline)
+    channel.residual_fast, channel.residual_slow, channel.residual_baseline = fast, slow, baseline
+    channel.scatter += _MEDIUM * (_distance(residual, slow) - channel.scatter)
+    channel.usual_residual += rate * (min(abs(whole), tuning.outlier) - channel.usual_residual)
+    channel.last_residual, channel.rebase = whole, False
+    # Steady wear leaves the baseline a steady way behind. That is for `drift` to tell.
+    channel.lag += _BASELINE * (slow - baseline - channel.lag)
+    channel.views[OFFSET] = min(abs(slow), _distance(slow - baseline, channel.lag))
+    channel.views[SPIKE] = _distance(whole, slow)
+    channel.views[SCATTER], channel.views[JITTER] = channel.scatter, channel.jitter
 
-    whole = channel.residual[LIVE]
-    leap = whole - channel.residual_fast
-    if np.isnan(channel.last_residual) and abs(leap) > tuning.outlier / 2:
-        # A new model sees the channel differently, which is no news of the channel.
-        channel.residual_fast, channel.residual_slow = whole, channel.residual_slow + leap
-        channel.residual_baseline += leap
-    residual = within(whole, channel.residual_fast, reach * channel.limit[SPIKE])
-    channel.residual_fast += fast * (residual - channel.residual_fast)
-    channel.residual_slow += slow * (residual - channel.residual_slow)
-    channel.residual_baseline += baseline * (residual - channel.residual_baseline)
-    stray = _distance(residual, channel.residual_slow)
-    channel.scatter += medium * (stray - channel.scatter)
-    if not np.isnan(channel.last_residual):  # no step leads from one model to the next
-        move = min(abs(whole - channel.last_residual), reach * channel.limit[SPIKE])
-        channel.jitter += medium * (move - channel.jitter)
-    channel.last_residual = whole
 
-    step, channel.last = abs(channel.value - channel.last), channel.value
-    channel.activity += medium * (min(step, reach * channel.limit[JUMP]) - channel.activity)
-    channel.activity_slow += slow * (channel.activity - channel.activity_slow)
-    farthest = reach * max(channel.limit[JUMP], channel.limit[TREND])
-    level = within(channel.value, channel.level_fast, farthest)
+@compiled
+def _follow_value(channel: Struct, fit: Struct, tuning: Struct) -> None:
     # The level starts afresh after a pause, and a mean of few records is their plain mean. The
     # residual does not, so that a fault that arose meanwhile shows.
-    channel.age += ONE
-    first = ONE / channel.age
-    channel.level_fast += max(fast, first) * (level - channel.level_fast)
-    channel.level_medium += max(medium, first) * (level - channel.level_medium)
-    channel.level_baseline += max(baseline, first) * (level - channel.level_baseline)
+    if not channel.age:
+        channel.last = channel.level_fast = channel.value
+    channel.age, channel.followed = channel.age + ONE, channel.followed + ONE
+    first, step, channel.last = ONE / channel.age, abs(channel.value - channel.last), channel.value
 
-    channel.views[OFFSET] = _distance(channel.residual_slow, channel.residual_baseline)
-    if fit.flat:  # with no scale, only lasting or a large share of the reading make a change odd
-        share = abs((channel.value - fit.centre) / np.float32(channel.origin + fit.centre))
-        channel.views[RANGE] = min(share, tuning.cap) if share < np.inf else ZERO
-        return
-    channel.views[SPIKE] = _distance(whole, channel.residual_slow)
-    channel.views[CHANGE] = _distance(channel.residual_fast, channel.residual_slow)
-    channel.views[SCATTER], channel.views[JITTER] = channel.scatter, channel.jitter
-    channel.views[ACTIVITY] = channel.activity_slow
-    if not np.isnan(fit.on):
-        bar = fit.on if channel.on_run else (fit.on + fit.high) / 2  # so that it cannot flicker
-        channel.views[RUN] = _run(channel, channel.value > bar)
+    channel.step = min(step, tuning.outlier * channel.limit[JUMP])
+    channel.activity += _MEDIUM * (channel.step - channel.activity)
+    channel.activity_slow += _SLOW * (channel.activity - channel.activity_slow)
+    rate = max(_BASELINE / np.float32(2), ONE / channel.followed)
+    channel.usual_step += rate * (min(step, fit.scale + fit.scale) - channel.usual_step)
+
+    reach = tuning.outlier * max(channel.limit[JUMP], channel.limit[TREND])
+    level = within(channel.value, channel.level_fast, reach)
+    channel.level_fast += max(_FAST, first) * (level - channel.level_fast)
+    channel.level_medium += max(_MEDIUM, first) * (level - channel.level_medium)
+    channel.level_baseline += max(_BASELINE, first) * (level - channel.level_baseline)
+    # This mean rises slowly and falls at once, so that neither bursts nor cycles raise it.
     away = _distance(channel.level_fast - fit.centre, channel.level_baseline - fit.centre)
-    channel.views[RANGE], channel.views[JUMP] = away / fit.scale, step
+    channel.stayed = min(away, channel.stayed + np.float32(1 / 48) * (away - channel.stayed))
+    channel.views[JUMP], channel.views[ACTIVITY] = step, channel.activity_slow
     channel.views[TREND] = abs(channel.level_medium - channel.level_baseline)
+    channel.views[LEVEL] = channel.stayed
 
 
 @compiled

@@ -259,3 +259,11 @@ def test_a_channel_that_an_alert_has_named_stays_named(seed):
     alerts = run.having(incident=run.opened[0].incident)
     assert len(alerts) > 1
     assert all(set(named(a)) <= set(named(later)) for a, later in pairwise(alerts))
+
+
+def test_a_counter_that_turns_out_to_be_none_does_not_upset_the_channels_that_follow_it(seed):
+    values = machine(seed, 4000)
+    values[:, 1] = values[:, 0] + np.random.default_rng(seed).normal(0, 0.02, 4000)
+    values[:, 0] = values[:, 0].cumsum()
+    values[[3000, 3010, 3020, 3030, 3040, 3050], 0] -= 100
+    assert Timeline(values).score[3100:3600].max() < 1

@@ -41,7 +41,7 @@ def test_cross_wired_keys_are_both_in_mismatch_until_it_ends(seed):
         (end,) = [a for a in own if a.incident == last.incident and a.reason]
         assert 3000 <= record_of(own[0]) < 3400
         assert record_of(last) < 3800
-        assert 9000 < record_of(end) < 9900
+        assert 9000 < record_of(end) < 9400
         assert own[-1].status == "resolved"
 
 
