@@ -7,7 +7,7 @@ DATA ?=
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q "setuptools>=77" -e ".[dev]" --config-settings editable_mode=strict
+	$(BIN)/pip install -q "setuptools>=84.2" -e ".[dev]" --config-settings editable_mode=strict
 	touch $@
 
 # A strict editable install links each file, so it is redone to pick up new ones.

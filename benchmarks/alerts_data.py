@@ -32,7 +32,7 @@ class Recording:
     label: np.ndarray
 
     @classmethod
-    def of(cls, key: str, table: pd.DataFrame) -> "Recording":
+    def of(cls, key: str, table: pd.DataFrame) -> Recording:
         readings = table.drop(columns=["time", "key", "label"], errors="ignore")
         time = table["time"].to_numpy("datetime64[us]").astype(np.int64)
         label = np.asarray(table.get("label", np.zeros(len(table)))) > 0

@@ -37,7 +37,7 @@ class Messages(NamedTuple):
     timestamp: NDArray[np.int64]  # the broker's time
     headers: Sequence[Any] = ()  # each one's pairs, or None
 
-    def take(self, part: slice) -> "Messages":
+    def take(self, part: slice) -> Messages:
         """Some of them, without their headers."""
         keys, values = self.keys[part], self.values[part]
         columns = (self.partition[part], self.offset[part], self.timestamp[part])
@@ -108,13 +108,13 @@ class Batch:
         return cls.of([], none, (), np.zeros((0, 0)), none)
 
     @staticmethod
-    def fit_together(batches: Sequence["Batch"]) -> bool:
+    def fit_together(batches: Sequence[Batch]) -> bool:
         """Whether they can be joined without one wide batch blowing up the others."""
         width = max((batch.values.shape[1] for batch in batches), default=0)
         return not overpadded(sum(map(len, batches)), width, sum(b.values.size for b in batches))
 
     @classmethod
-    def join(cls, batches: Sequence["Batch"]) -> Self:
+    def join(cls, batches: Sequence[Batch]) -> Self:
         """The batches' rows end to end, under merged name lists."""
         fields: dict[str, Any] = {}
         for code, listed in NAME_LISTS.items():

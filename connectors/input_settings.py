@@ -121,7 +121,7 @@ class InputSettings(BaseModel):
     def _known_zone(cls, name: str) -> str:
         try:
             ZoneInfo(name)
-        except (KeyError, OSError):
+        except KeyError, OSError:
             raise ValueError("is not a time zone such as Europe/Berlin") from None
         return name
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Protocol
 
+lazy from kafka.partitioner import murmur2  # importing any of it imports the whole client
+
 from oddwatch.connectors.batch import Messages
 
 CHUNK_BYTES = 500_000
@@ -135,8 +137,6 @@ class Log(Protocol):
 @lru_cache(maxsize=1 << 17)
 def partition_for(key: bytes, partitions: int) -> int:
     """Where Java's default partitioner puts a key."""
-    from kafka.partitioner import murmur2  # importing any of it imports the whole client
-
     return (murmur2(key) & 0x7FFFFFFF) % partitions
 
 

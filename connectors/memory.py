@@ -69,13 +69,13 @@ class MemoryLog:
         known = self.group_offsets[group]
         return {each: known[each] for each in partitions if each in known}
 
-    def reader(self, gather: bool = False) -> "_Reader":
+    def reader(self, gather: bool = False) -> _Reader:
         return _Reader(self)
 
-    def join(self, group: str, topic: str) -> "_Member":
+    def join(self, group: str, topic: str) -> _Member:
         return _Member(self, group, topic)
 
-    def writer(self, transactional_id: str | None = None) -> "_Writer":
+    def writer(self, transactional_id: str | None = None) -> _Writer:
         writer = self.writers[transactional_id] = _Writer(self, transactional_id)
         return writer
 

@@ -1,12 +1,9 @@
 """Numbers for names that hold across batches, each of which has its own list."""
 
 from collections.abc import Hashable, Iterable
-from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-
-Name = TypeVar("Name", bound=Hashable)
 
 
 def distinct_codes(codes: NDArray[np.integer]) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
@@ -15,7 +12,7 @@ def distinct_codes(codes: NDArray[np.integer]) -> tuple[NDArray[np.intp], NDArra
     return np.flatnonzero(used), (used.cumsum(dtype=np.int32) - 1).take(codes)
 
 
-class Numbering(dict[Name, int], Generic[Name]):
+class Numbering[Name: Hashable](dict[Name, int]):
     """Asking for a name's number gives it the next one, if it has none."""
 
     def __init__(self) -> None:

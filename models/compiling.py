@@ -3,17 +3,15 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from numba import njit
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _DIGEST = hashlib.blake2b(_SOURCES, digest_size=6).hexdigest()
 
 
-def cached(**options: Any) -> Callable[[Function], Function]:
+def cached[Function: Callable[..., Any]](**options: Any) -> Callable[[Function], Function]:
     """`njit(cache=True)`, for a function that calls compiled functions in other files.
 
     numba checks only the function's own file, so after an upgrade it could go on running the old

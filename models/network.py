@@ -47,7 +47,7 @@ class Network(NamedTuple):
         return np.concatenate(parts).astype(np.float32)
 
     def embed(
-        self, small: "Network", weights: NDArray[np.float32], places: NDArray[np.int64]
+        self, small: Network, weights: NDArray[np.float32], places: NDArray[np.int64]
     ) -> NDArray[np.float32]:
         """Weights that compute what those of a smaller network do, with its inputs in `places`."""
         wide = np.zeros(self.size, np.float32)

@@ -44,7 +44,7 @@ def _without_invalid_decimal(node: dict[str, Any]) -> dict[str, Any]:
     if node.get("logicalType") == "decimal":
         try:
             fastavro.parse_schema({**node, "precision": node["precision"] or -1})
-        except (KeyError, TypeError, ValueError, fastavro.schema.SchemaParseException):
+        except KeyError, TypeError, ValueError, fastavro.schema.SchemaParseException:
             del node["logicalType"]
     return node
 

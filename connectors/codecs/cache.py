@@ -1,16 +1,12 @@
 """A memo that input cannot grow without bound."""
 
 from collections.abc import Callable
-from typing import TypeVar
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 CAPACITY = 32 << 20  # roughly bytes
 ENTRY = 200  # what an entry costs beyond its weight
 
 
-class Cache(dict[K, V]):
+class Cache[K, V](dict[K, V]):
     """Computes what it lacks, and starts afresh when full.
 
     Unlike `lru_cache` it is bounded by size, since one entry may be a thousand times another.

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from itertools import count
 from math import nan
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Column: TypeAlias = list[Any] | pa.Array
+type Column = list[Any] | pa.Array
 """Cells from messages come in a list, and those from a file in an Arrow array."""
 
 WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(
@@ -65,7 +65,7 @@ class Coded(NamedTuple):
     code: NDArray[np.int32]
 
     @classmethod
-    def of(cls, column: Iterable[Any]) -> "Coded":
+    def of(cls, column: Iterable[Any]) -> Coded:
         if isinstance(column, pa.Array):
             coded = column.dictionary_encode(null_encoding="encode")
             return cls(coded.dictionary.to_pylist(), coded.indices.to_numpy())
@@ -76,22 +76,22 @@ class Coded(NamedTuple):
         return cls(list(codes), code)
 
     @classmethod
-    def constant(cls, cell: Any, rows: int) -> "Coded":
+    def constant(cls, cell: Any, rows: int) -> Coded:
         return cls([cell], np.zeros(rows, np.int32))
 
-    def map(self, function: Callable[[Any], Any]) -> "Coded":
+    def map(self, function: Callable[[Any], Any]) -> Coded:
         mapped = Coded.of(map(function, self.distinct))
         same = len(mapped.distinct) == len(self.distinct)
         return Coded(mapped.distinct, self.code if same else mapped.code.take(self.code))
 
-    def convert(self, function: Callable[[Any], Any]) -> "Coded":
+    def convert(self, function: Callable[[Any], Any]) -> Coded:
         """As `map`, but quicker, for leaving cells that come out equal apart."""
         return Coded(list(map(function, self.distinct)), self.code)
 
     def test(self, predicate: Callable[[Any], bool]) -> NDArray[np.bool_]:
         return np.fromiter(map(predicate, self.distinct), bool).take(self.code)
 
-    def zip(self, other: "Coded", combine: Callable[[Any, Any], Any]) -> "Coded":
+    def zip(self, other: Coded, combine: Callable[[Any, Any], Any]) -> Coded:
         width = len(other.distinct)
         pairs, code = np.unique(
             self.code.astype(np.int64) * width + other.code, return_inverse=True
@@ -126,7 +126,7 @@ def plain_numbers(column: Column) -> NDArray[np.float64] | None:
                 return np.frombuffer(struct.Struct(f"{len(column)}d").pack(*column))
             column = pa.array(column, pa.string())
         return cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except (struct.error, pa.ArrowException, TypeError, OverflowError):
+    except struct.error, pa.ArrowException, TypeError, OverflowError:
         return None
 
 

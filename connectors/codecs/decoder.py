@@ -90,7 +90,7 @@ class Decoder:
         labelled = self._settings.label is not None
         try:
             return self._read_all(values, keys, clock)
-        except (RegistryUnavailable, TooUneven, MemoryError, OSError, NumbaError):  # not its fault
+        except RegistryUnavailable, TooUneven, MemoryError, OSError, NumbaError:  # not its fault
             raise
         except Exception as error:
             if len(values) <= 1:

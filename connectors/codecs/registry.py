@@ -7,6 +7,9 @@ from functools import cached_property
 from typing import Any
 from uuid import UUID
 
+lazy from confluent_kafka.schema_registry import SchemaRegistryClient  # slow to import
+lazy from confluent_kafka.schema_registry.error import SchemaRegistryError
+
 from oddwatch.connectors.batch import Messages
 from oddwatch.connectors.codecs.avro import AvroReader
 from oddwatch.connectors.codecs.cache import Cache
@@ -106,8 +109,6 @@ class Registry:
         return found
 
     def _ask(self, method: str, *arguments: Any, **options: Any) -> Any:
-        from confluent_kafka.schema_registry.error import SchemaRegistryError
-
         try:
             answer = getattr(self._client, method)(*arguments, **options)
             if getattr(answer, "schema", answer).schema_str:
@@ -124,8 +125,6 @@ class Registry:
 
     @cached_property
     def _client(self) -> Any:
-        from confluent_kafka.schema_registry import SchemaRegistryClient  # slow to import
-
         # The caller tries again, and polls the consumer in between.
         config: dict[str, Any] = {"url": self._url, "timeout": TIMEOUT, "max.retries": 0}
         config["basic.auth.user.info"] = self._auth

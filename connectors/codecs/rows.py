@@ -110,7 +110,7 @@ class RowMaker:
         chunk = Chunk(batch, labels, keep.rejects)
         return chunk if keep.rows.all() else take(chunk, keep.rows)
 
-    def _key(self, parts: list[Coded], message_key: Coded | None, keep: "_Filter") -> Coded:
+    def _key(self, parts: list[Coded], message_key: Coded | None, keep: _Filter) -> Coded:
         if parts:
             named = " or ".join(self._settings.key)
             missing = f"no value for the key: {named or 'the machine in --tag-pattern'} (see --key)"
@@ -127,7 +127,7 @@ class RowMaker:
             keep.refuse(key.code == key.distinct.index(""), lambda _: Refused("no_key", missing))
         return key
 
-    def _time(self, block: Block, clock: NDArray[np.int64], keep: "_Filter") -> NDArray[np.int64]:
+    def _time(self, block: Block, clock: NDArray[np.int64], keep: _Filter) -> NDArray[np.int64]:
         untimed = block.lacks("time")
         if self._settings.time is not None:
             missing = Refused("bad_time", f"no field {quote(self._settings.time)} (see --time)")
@@ -144,7 +144,7 @@ class RowMaker:
         return time
 
     def _readings(
-        self, block: Block, tag: Coded, state: Coded, cells: Callable[[str], Coded], keep: "_Filter"
+        self, block: Block, tag: Coded, state: Coded, cells: Callable[[str], Coded], keep: _Filter
     ) -> tuple[Block, Coded]:
         """Each reading becomes a row of one channel, for `Assemble` to gather."""
         keep.rows &= tag.test(attrgetter("wanted"))
@@ -172,7 +172,7 @@ class RowMaker:
             return ""
         return Refused("bad_quality", f"quality {quote(text(flag).lower())} (see --good-quality)")
 
-    def _split_tag(self, cell: Any) -> "_Tag | Refused":
+    def _split_tag(self, cell: Any) -> _Tag | Refused:
         name, machine = _name(cell), ""
         if isinstance(name, Refused):
             return name

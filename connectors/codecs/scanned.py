@@ -88,7 +88,7 @@ class Scanned:
             for place, token in enumerate(tokens.distinct):
                 try:
                     read[place] = read_hole(each, token)
-                except (Refused, ValueError):
+                except Refused, ValueError:
                     refused.append(place)
             self._left_out.append(some[np.isin(tokens.code, refused)])
             found[takes == each] = read[tokens.code]

@@ -73,7 +73,7 @@ class TimeReader:
             self._parse(cell)
         except AmbiguousDate as error:
             return str(error)
-        except (ValueError, ArithmeticError):
+        except ValueError, ArithmeticError:
             pass
         # Spelled alike whether it came as a number or as text.
         spelled = (
@@ -92,7 +92,7 @@ class TimeReader:
             array = column if isinstance(column, pa.Array) else _alike(column)
             zoned = bool(getattr(array.type, "tz", None) or _names_zone(first))
             array = _to_microseconds(array, "UTC" if zoned else None)
-        except (pa.ArrowException, TypeError, OverflowError):
+        except pa.ArrowException, TypeError, OverflowError:
             return None
         if array.null_count:
             return None
@@ -110,7 +110,7 @@ class TimeReader:
                 continue
             try:
                 parsed.append((row, *self._parse(cell)))
-            except (ValueError, ArithmeticError):
+            except ValueError, ArithmeticError:
                 continue
         times = self._from_epoch(epochs)
         rows, micros, zoned = np.array(parsed, np.int64).reshape(-1, 3).T

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -33,13 +33,13 @@ from oddwatch.connectors.files.source import Source
 from oddwatch.connectors.files.time_order import in_time_order, last_to_first, order_of
 from oddwatch.connectors.input_settings import InputSettings
 
-S = TypeVar("S", bound=InputSettings)
-
 HEAD_RECORDS = 1000
 JSON_START = re.compile(r'^\s*(?:\[\s*)?\{\s*"', re.MULTILINE)
 
 
-def open_table(path: str | Path, settings: S, *, paired: bool = False) -> "Table[S]":
+def open_table[S: InputSettings](
+    path: str | Path, settings: S, *, paired: bool = False
+) -> Table[S]:
     """Open a file, or `-` for standard input. Blocks until the first row has arrived.
 
     One file of a pair may lack a column that `ignore` or `channel` names.
@@ -52,7 +52,7 @@ def open_table(path: str | Path, settings: S, *, paired: bool = False) -> "Table
         raise
 
 
-class Table(Generic[S]):
+class Table[S: InputSettings]:
     """An open file. Iterate once for its chunks, whose offsets are data row numbers from 0.
 
     Each row comes out as a row or as a reject, in the file's order unless it is `reordered`.

@@ -7,6 +7,8 @@ from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.kafka import sasl
 from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.connectors.log import Log, LogError
+lazy from oddwatch.connectors.kafka.confluent import ConfluentLog
+lazy from oddwatch.connectors.kafka.python import PythonLog
 
 
 @contextmanager
@@ -15,12 +17,8 @@ def connect(settings: KafkaSettings) -> Iterator[Log]:
     try:
         log: Log
         if settings.client == "confluent":
-            from oddwatch.connectors.kafka.confluent import ConfluentLog
-
             log = ConfluentLog(sasl.for_confluent(settings.properties()))
         else:
-            from oddwatch.connectors.kafka.python import PythonLog
-
             sasl.check_kafka_python(settings.properties())
             log = PythonLog(settings.properties())
         with closing(log):

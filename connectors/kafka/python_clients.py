@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from kafka import (
@@ -29,8 +29,6 @@ from oddwatch.connectors.log import (
     OutOfRange,
     Partition,
 )
-
-T = TypeVar("T")
 
 _REFUSALS = (
     errors.AuthorizationError,
@@ -58,7 +56,7 @@ def trying(action: str) -> Iterator[None]:
         raise LogError(f"could not {action}: {error!s:.300}") from error
 
 
-def within(seconds: float, action: str, call: Callable[[], T]) -> T:
+def within[T](seconds: float, action: str, call: Callable[[], T]) -> T:
     """Bound a call that the client would wait on for ever, by leaving its thread behind."""
     outcome: Future[T] = Future()
 

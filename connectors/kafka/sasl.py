@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from types import ModuleType
 
+lazy from confluent_kafka import KafkaException, Producer
+
 from oddwatch.connectors.errors import UserError
 
 TOKEN_URL = "sasl.oauthbearer.token.endpoint.url"
@@ -51,7 +53,7 @@ def check_kafka_python(properties: Mapping[str, str]) -> None:
 def _optional(module: str, mechanism: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
-    except (ImportError, OSError):
+    except ImportError, OSError:
         raise UserError(
             f"--sasl-mechanism {mechanism} needs the package {module.partition('.')[0]}: "
             f"in oddwatch's folder, run pip install '.[{extra}]'"
@@ -59,8 +61,6 @@ def _optional(module: str, mechanism: str, extra: str) -> ModuleType:
 
 
 def _confluent_has(feature: str) -> bool:
-    from confluent_kafka import KafkaException, Producer
-
     try:
         Producer({"builtin.features": feature, "log_level": 0})
     except KafkaException:

@@ -12,9 +12,15 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+lazy from importlib.metadata import version
 
 from oddwatch.connectors.errors import UserError
 from oddwatch.daemon.settings.spelling import suggest
+lazy from oddwatch.daemon.alerts.terminal import printable
+lazy from oddwatch.daemon.cli import flags
+lazy from oddwatch.daemon.service.compiler import ensure_cache
+lazy from oddwatch.daemon.service.memory import keep_freed
+lazy from oddwatch.daemon.settings import loading
 
 COMMANDS = {
     "demo": "Watch a simulated pump fleet with faults. Needs no broker.",
@@ -87,29 +93,23 @@ def command(name: str) -> ModuleType:
 
 def read_settings(name: str, arguments: Sequence[str]) -> Any:
     """A command's `Settings`, from its arguments, the environment and the settings file."""
-    from oddwatch.daemon.cli import flags
-    from oddwatch.daemon.settings import loading as settings
-
     module = command(name)
     given = flags.parse(name, module, arguments)
-    config = given.pop("config", None) or os.environ.get(settings.PREFIX + "CONFIG")
+    config = given.pop("config", None) or os.environ.get(loading.PREFIX + "CONFIG")
     path = Path(config) if config else None
     only_typed = getattr(module.Settings, "ONLY_FLAGS", ())
     positional = flags.positional(module)
-    return settings.load(module.Settings, given, path, known_settings, positional, only_typed)
+    return loading.load(module.Settings, given, path, known_settings, positional, only_typed)
 
 
 @cache
 def known_settings() -> frozenset[str]:
     """Every setting that some command takes from the environment or a file."""
-    from oddwatch.daemon.cli.flags import positional
-    from oddwatch.daemon.settings.loading import fields_of
-
     return frozenset(
         name
         for module in map(command, COMMANDS)
-        for name in fields_of(module.Settings)
-        if name not in positional(module)
+        for name in loading.fields_of(module.Settings)
+        if name not in flags.positional(module)
     )
 
 
@@ -119,14 +119,9 @@ def _dispatch(name: str = "--help", *arguments: str) -> int:
         print(HELP.format(commands="\n".join(lines)), end="")
         return 0
     if name == "--version":
-        from importlib.metadata import version
-
         print("oddwatch", version("oddwatch"))
         return 0
     settings = read_settings(name, arguments)
-    from oddwatch.daemon.service.compiler import ensure_cache
-    from oddwatch.daemon.service.memory import keep_freed
-
     ensure_cache()
     keep_freed()
     try:
@@ -140,7 +135,5 @@ def _dispatch(name: str = "--help", *arguments: str) -> int:
 
 
 def _fail(message: str) -> int:
-    from oddwatch.daemon.alerts.terminal import printable
-
     print("oddwatch:", printable(message), file=sys.stderr)
     return 2

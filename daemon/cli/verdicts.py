@@ -9,6 +9,8 @@ from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.daemon.alerts.schema import Action
 from oddwatch.daemon.live.controls.schema import MAX_PATTERN
 from oddwatch.daemon.settings.live import GroupSettings
+lazy from oddwatch.connectors.kafka.connect import connect
+lazy from oddwatch.daemon.live.controls.send import send_to
 
 Pattern = Annotated[str, StringConstraints(min_length=1, max_length=MAX_PATTERN)]
 
@@ -37,9 +39,6 @@ def give(
     action: Action, settings: ControlSettings, start: int = 0, end: int = 0, when: str = ""
 ) -> int:
     """A command's `main`. A mute has a start and an end, and `when` says them in words."""
-    from oddwatch.connectors.kafka.connect import connect
-    from oddwatch.daemon.live.controls.send import send_to
-
     channel = settings.one_channel if isinstance(settings, VerdictSettings) else None
     said = {"channel": channel, "by": settings.by or _login(), "note": settings.note}
     with connect(settings) as log:
@@ -53,5 +52,5 @@ def give(
 def _login() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return ""

@@ -95,7 +95,7 @@ class Runner:
                 self.metrics.aborted_commits.inc()
             self._start_over()
             self._clock.sleep(RETRY_SECONDS)
-        except (UserError, BrokenPipeError):
+        except UserError, BrokenPipeError:
             raise
         except Exception:
             read = dict(self._worker.offsets) if self._worker else {}

@@ -6,7 +6,6 @@ written in one transaction, so each alert before the stored offsets is sent or i
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from typing import TypeVar
 
 import msgspec
 import structlog
@@ -19,8 +18,6 @@ from oddwatch.daemon.notify.outbox import Outbox
 log = structlog.get_logger()
 
 VERSION = 1
-
-Stored = TypeVar("Stored")
 
 
 class Versioned(msgspec.Struct):
@@ -68,7 +65,7 @@ class Store:
             value = msgspec.json.encode(incident) if incident else None
             yield OutMessage(self._at.topic, self._prefix + name.encode(), value, 0)
 
-    def _decode(self, value: bytes | None, kind: type[Stored]) -> Stored | None:
+    def _decode[Stored](self, value: bytes | None, kind: type[Stored]) -> Stored | None:
         try:
             return msgspec.json.decode(value, type=kind) if value else None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

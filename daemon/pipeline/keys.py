@@ -134,7 +134,9 @@ class Keys:
 
 
 def _look_up(numbers: dict[str, int], names: list[str]) -> NDArray[np.int64]:
-    return np.fromiter(map(numbers.get, names, [-1] * len(names)), np.int64, len(names))
+    return np.fromiter(
+        map(numbers.get, names, [-1] * len(names), strict=True), np.int64, len(names)
+    )
 
 
 def _in_order(codes: NDArray[np.integer]) -> list[int]:

@@ -46,7 +46,7 @@ class Mutes:
     def of(self, batch: Batch) -> Muted:
         by_channel: dict[str | None, NDArray[np.bool_]] = {None: np.zeros(len(batch), bool)}
         if self.listed and len(batch):
-            for mute in self._during(batch.time.min(), batch.time.max()):
+            for mute in self._during(int(batch.time.min()), int(batch.time.max())):
                 rows = np.array([self._holds(mute, key) for key in batch.keys])[batch.key]
                 rows &= (batch.time >= mute.start) & (batch.time < mute.end)
                 if rows.any():

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+lazy import torch
 
 from oddwatch.connectors.batch import SECOND, Batch
 from oddwatch.connectors.errors import UserError
@@ -43,7 +44,7 @@ class Outcome(NamedTuple):
     refused: list[tuple[int, str]]  # (row of the batch passed in, reason)
 
     @classmethod
-    def join(cls, parts: Sequence["Outcome"]) -> "Outcome":
+    def join(cls, parts: Sequence[Outcome]) -> Outcome:
         if len(parts) == 1:
             return parts[0]
         batches, score, alert, expected, alerts, refused = zip(*parts, strict=True)
@@ -315,8 +316,6 @@ class Pipeline:
 
 def _check_device(device: str) -> None:
     """Otherwise every retrain would fail, and no key would ever be scored."""
-    import torch
-
     try:
         torch.ones(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:

@@ -3,16 +3,14 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.daemon.alerts.schema import Alert, Channel, Kind, Severity, micros
-
-if TYPE_CHECKING:  # `oddwatch status` needs no model
-    from oddwatch.daemon.alerts.incidents import Key
-    from oddwatch.models.stream.detector import Detector, Progress
+lazy from oddwatch.daemon.alerts.incidents import Key
+lazy from oddwatch.models.stream.detector import Detector, Progress
 
 KeyState = Literal["warming", "healthy", "late", "incident", "muted", "stopped"]
 
@@ -52,8 +50,8 @@ class KeyStatus(NamedTuple):
     @classmethod
     def of(
         cls,
-        key: "Key",
-        series: Mapping[int, "Progress"],
+        key: Key,
+        series: Mapping[int, Progress],
         records: int,
         last_time: int,
         late: bool,
@@ -102,7 +100,7 @@ class Stats:
         self.score_sum += float(scores.sum())
         self.late += int(late.sum())
 
-    def follow(self, detector: "Detector") -> None:
+    def follow(self, detector: Detector) -> None:
         self.used_memory, self.memory_budget = detector.used_memory, detector.memory
         retrainer = detector.retrainer
         totals, self.retrain_backlog = retrainer.totals, retrainer.backlog

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,6 @@ from oddwatch.daemon.pipeline.build import build_pipeline
 from oddwatch.daemon.pipeline.pipeline import Outcome, Pipeline
 from oddwatch.daemon.pipeline.rules.book import unmatched
 from oddwatch.daemon.pipeline.stages.stage import SetBack, Snapshot, Stage, Timing
-
-T = TypeVar("T")
 
 AHEAD_BYTES = 128 << 20
 """Rows sent and not yet scored. In a file sorted by key, the next key's rows may be this far on."""
@@ -118,7 +116,7 @@ class PipelinePool:
         """Score what the stages still hold."""
         return _merged(self.each(Pipeline.finish), [])
 
-    def each(self, function: Callable[..., T], *arguments: object) -> list[T]:
+    def each[T](self, function: Callable[..., T], *arguments: object) -> list[T]:
         """What the function gives for each pipeline that has scored rows."""
         futures = [self._submit(number, function, *arguments) for number in self._workers]
         return [function(self._local, *arguments), *(future.result() for future in futures)]
@@ -153,7 +151,7 @@ class PipelinePool:
             parts.append((rows, self._submit(worker, _score, part)))
         return partial(_gather, parts, silences, refused)
 
-    def _submit(self, number: int, function: Callable[..., T], *arguments: object) -> Future[T]:
+    def _submit[T](self, number: int, function: Callable[..., T], *arguments: object) -> Future[T]:
         if self._jobs == 1:
             done: Future[T] = Future()
             done.set_result(function(self._local, *arguments))
@@ -176,7 +174,7 @@ def _take_over(build: Callable[[], Pipeline], snapshots: dict[str, Snapshot | No
             _pipeline.restore(key, snapshot)
 
 
-def _call(function: Callable[..., T], *arguments: object) -> T:
+def _call[T](function: Callable[..., T], *arguments: object) -> T:
     return function(_pipeline, *arguments)
 
 

@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager, suppress
 from functools import cache, partial
 from pathlib import Path
 
+lazy from numba.core import event
+
 BESIDE_CODE = Path(__file__).with_name("__pycache__")
 IN_IMAGE = Path(sys.prefix, "compiled")
 """What the image's build compiled. numba reads only a cache that it can write, so it is copied."""
@@ -39,7 +41,6 @@ def _any_writable(folders: Iterable[str | Path]) -> bool:
 
 def beating(beat: Callable[[], None]) -> AbstractContextManager[object]:
     """Beat at each pass of the compiler. On a busy core, a first compile takes minutes."""
-    from numba.core import event
 
     class Listener(event.Listener):
         def on_start(self, _: object) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
@@ -24,8 +24,6 @@ PREFIX = "ODDWATCH_"
 _SETTING = re.compile(
     r"oddwatch_(?!config=|test_|(\w+_)?(service_(host=|port)|port=\w+://|port_\d+_(tcp|udp|sctp)))"
 )
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 class Given(NamedTuple):
@@ -55,7 +53,7 @@ def container(field: FieldInfo) -> type | None:
     return list if origin in (list, tuple, set, frozenset) else dict if origin is dict else None
 
 
-def load(
+def load[Model: BaseModel](
     model: type[Model],
     flags: Mapping[str, Any],
     config: Path | None,

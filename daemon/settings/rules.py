@@ -100,7 +100,7 @@ class Rule(_Table):
     sensitivity: Number | None = Field(default=None, ge=0.01, le=100)
     limits: dict[Pattern, Limit] = {}
 
-    def overridden_by(self, later: "Rule") -> "Rule":
+    def overridden_by(self, later: Rule) -> Rule:
         """Each setting that the later rule names is its own. Limits go channel by channel."""
         given = {name: getattr(later, name) for name in later.model_fields_set}
         kept = {name: each for name, each in self.limits.items() if name not in later.limits}

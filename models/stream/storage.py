@@ -23,7 +23,8 @@ Stored = dict[str, NDArray[Any]]
 
 def _describe(dtype: np.dtype[Any]) -> str:
     return " ".join(
-        ":".join([name, kind, *map(str, *size or [()])]) for name, kind, *size in dtype.descr
+        ":".join([name, kind, *map(str, size[0] if size else ())])
+        for name, kind, *size in dtype.descr
     )
 
 

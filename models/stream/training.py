@@ -11,6 +11,7 @@ from oddwatch.models.stream.sample import Sample, prepare
 from oddwatch.models.stream.state import Floats, Integers, Model, Struct, network_for
 from oddwatch.models.stream.tuning import Tuning
 from oddwatch.models.stream.window import spread
+lazy from oddwatch.models.trainer import Plan, Stack  # torch takes seconds
 
 BATCH = 64
 FIRST_RETRAINS = 5
@@ -63,9 +64,6 @@ def train(
     Each retrain is one round of L0-AE's alternation: the last model sets the mask, and the weights
     then follow the rows that it keeps.
     """
-    # Importing torch takes seconds, so it waits until there is something to train.
-    from oddwatch.models.trainer import Plan, Stack
-
     width, rows, fresh = stack_key(jobs[0])
     network = network_for(width)
     samples = [

@@ -1,6 +1,19 @@
 """Compile the scoring code now, so that the first start after an install does not wait for it."""
 
+from contextlib import closing
+
 from pydantic import BaseModel
+
+lazy from oddwatch.connectors.input_settings import InputSettings
+lazy from oddwatch.connectors.memory import MemoryLog
+lazy from oddwatch.daemon.alerts.terminal import make_console
+lazy from oddwatch.daemon.demo.plant import Plant
+lazy from oddwatch.daemon.demo.simulator import Fault, Fleet
+lazy from oddwatch.daemon.pipeline.stages.assemble import Assemble
+lazy from oddwatch.daemon.service.compiler import announcing
+lazy from oddwatch.daemon.service.logs import setup_logging
+lazy from oddwatch.daemon.settings.service import LogSettings
+lazy from oddwatch.models.stream.defaults import HOUR
 
 
 class Settings(BaseModel):
@@ -8,19 +21,6 @@ class Settings(BaseModel):
 
 
 def main(settings: Settings) -> int:
-    from contextlib import closing
-
-    from oddwatch.connectors.input_settings import InputSettings
-    from oddwatch.connectors.memory import MemoryLog
-    from oddwatch.daemon.alerts.terminal import make_console
-    from oddwatch.daemon.demo.plant import Plant
-    from oddwatch.daemon.demo.simulator import Fault, Fleet
-    from oddwatch.daemon.pipeline.stages.assemble import Assemble
-    from oddwatch.daemon.service.compiler import announcing
-    from oddwatch.daemon.service.logs import setup_logging
-    from oddwatch.daemon.settings.service import LogSettings
-    from oddwatch.models.stream.defaults import HOUR
-
     setup_logging(LogSettings.model_validate({"log_level": "error"}))
     console = make_console()
     # numba compiles a function at its first call, so this takes records down every path.

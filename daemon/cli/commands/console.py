@@ -9,6 +9,9 @@ from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.daemon.settings.console import ConsoleSettings
 from oddwatch.daemon.settings.live import GroupSettings
 from oddwatch.daemon.settings.service import LogSettings
+lazy from oddwatch.connectors.kafka.connect import connect
+lazy from oddwatch.daemon.service.logs import setup_logging
+lazy from oddwatch.daemon.web.console.serve import serve_console
 
 
 class Settings(LogSettings, ConsoleSettings, GroupSettings, KafkaSettings):
@@ -17,10 +20,6 @@ class Settings(LogSettings, ConsoleSettings, GroupSettings, KafkaSettings):
 
 def main(settings: Settings) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    from oddwatch.connectors.kafka.connect import connect
-    from oddwatch.daemon.service.logs import setup_logging
-    from oddwatch.daemon.web.console.serve import serve_console
-
     setup_logging(settings)
     with serve_console(partial(connect, settings), settings.names, settings) as url:
         mode = "with verdicts" if settings.password_file else "read-only"

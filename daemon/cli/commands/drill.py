@@ -5,6 +5,7 @@ oddwatch drill history.csv --key pump
 
 from oddwatch.daemon.cli.paths import check_paths
 from oddwatch.daemon.settings.replay import DrillSettings
+lazy from oddwatch.daemon.cli.backtest import drill_file
 
 POSITIONAL = ("file",)
 Settings = DrillSettings
@@ -12,7 +13,5 @@ Settings = DrillSettings
 
 def main(settings: Settings) -> int:
     check_paths(settings)
-    from oddwatch.daemon.cli.backtest import drill_file
-
     drill_file(settings)
     return 0

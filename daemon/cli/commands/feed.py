@@ -9,6 +9,12 @@ from pydantic import Field
 from oddwatch.connectors.input_settings import InputSettings
 from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.daemon.settings.live import Name
+lazy from oddwatch.connectors.files.reader import open_table
+lazy from oddwatch.connectors.kafka.connect import connect
+lazy from oddwatch.daemon.alerts.terminal import printable
+lazy from oddwatch.daemon.live import topics
+lazy from oddwatch.daemon.live.encoding import to_records
+lazy from oddwatch.daemon.pipeline.stages.assemble import Assemble
 
 POSITIONAL = ("file",)
 
@@ -22,18 +28,10 @@ class Settings(InputSettings, KafkaSettings):
 
 
 def main(settings: Settings) -> int:
-    from oddwatch.connectors.files.reader import open_table
-    from oddwatch.connectors.kafka.connect import connect
-    from oddwatch.daemon.alerts.terminal import printable
-    from oddwatch.daemon.live import topics
-    from oddwatch.daemon.live.encoding import to_records
-
     with open_table(settings.file, settings) as table, connect(settings) as log:
         topics.create(log, settings.topic, settings.partitions)
         assemble = None
         if table.settings.assembles:
-            from oddwatch.daemon.pipeline.stages.assemble import Assemble
-
             assemble = Assemble(table.settings)
         sent, skipped, why = 0, 0, list[str]()
         with closing(log.writer()) as writer:

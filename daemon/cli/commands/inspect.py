@@ -6,10 +6,16 @@ It reads a file's first rows or a topic's latest messages. It joins no group and
 from typing import Self
 
 from pydantic import Field, model_validator
+lazy from rich.console import Console
 
 from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.input_settings import InputSettings
 from oddwatch.connectors.kafka.settings import KafkaSettings
+lazy from oddwatch.connectors.codecs.registry import RegistryUnavailable
+lazy from oddwatch.connectors.kafka.connect import connect
+lazy from oddwatch.daemon.cli.inspection.advice import advise
+lazy from oddwatch.daemon.cli.inspection.findings import as_flags, show
+lazy from oddwatch.daemon.cli.inspection.sample import file_sampler, topic_sampler
 
 POSITIONAL = ("file",)
 
@@ -28,14 +34,6 @@ class Settings(InputSettings, KafkaSettings):
 
 def main(settings: Settings) -> int:
     """Exits with 1 if no record could be read."""
-    from rich.console import Console
-
-    from oddwatch.connectors.codecs.registry import RegistryUnavailable
-    from oddwatch.connectors.kafka.connect import connect
-    from oddwatch.daemon.cli.inspection.advice import advise
-    from oddwatch.daemon.cli.inspection.findings import as_flags, show
-    from oddwatch.daemon.cli.inspection.sample import file_sampler, topic_sampler
-
     if settings.file is not None:
         sampler = file_sampler(settings.file, settings.sample)
         command = ["oddwatch", "replay", settings.file]

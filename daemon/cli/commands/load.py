@@ -13,6 +13,12 @@ from oddwatch.connectors.errors import UserError
 from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.daemon.settings.live import GroupSettings
 from oddwatch.daemon.settings.spelling import suggest
+lazy from oddwatch.connectors.codecs.limits import MAX_NAME
+lazy from oddwatch.connectors.kafka.connect import connect
+lazy from oddwatch.daemon.alerts.terminal import printable
+lazy from oddwatch.daemon.live.models.archive import ModelFile
+lazy from oddwatch.daemon.live.models.topic import send_models
+lazy from oddwatch.daemon.live.status.read import read_status
 
 POSITIONAL = ("file",)
 
@@ -28,12 +34,6 @@ class Settings(GroupSettings, KafkaSettings):
 
 
 def main(settings: Settings) -> int:
-    from oddwatch.connectors.kafka.connect import connect
-    from oddwatch.daemon.alerts.terminal import printable
-    from oddwatch.daemon.live.models.archive import ModelFile
-    from oddwatch.daemon.live.models.topic import send_models
-    from oddwatch.daemon.live.status.read import read_status
-
     names = settings.names
     with settings.file.open("rb") as stream:
         models = ModelFile(stream, settings.file)
@@ -62,8 +62,6 @@ def main(settings: Settings) -> int:
 
 def _copies(words: Sequence[str], keys: Collection[str]) -> dict[str, str]:
     """By new key, the key that it is copied from. Either may have an `=` in it."""
-    from oddwatch.connectors.codecs.limits import MAX_NAME
-
     sources: dict[str, str] = {}
     for word in words:
         splits = [(word[:at], word[at + 1 :]) for at in range(len(word) - 1) if word[at] == "="]

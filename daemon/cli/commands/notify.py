@@ -11,6 +11,12 @@ from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.daemon.settings.live import GroupSettings
 from oddwatch.daemon.settings.notify import NotifySettings
 from oddwatch.daemon.settings.service import ServiceSettings
+lazy from oddwatch.connectors.kafka.connect import connect
+lazy from oddwatch.daemon.notify import notifier
+lazy from oddwatch.daemon.notify.metrics import Metrics
+lazy from oddwatch.daemon.notify.worker import Worker
+lazy from oddwatch.daemon.service.health import Health, serve
+lazy from oddwatch.daemon.service.logs import setup_logging
 
 
 class Settings(ServiceSettings, NotifySettings, GroupSettings, KafkaSettings):
@@ -21,13 +27,6 @@ class Settings(ServiceSettings, NotifySettings, GroupSettings, KafkaSettings):
 
 def main(settings: Settings) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    from oddwatch.connectors.kafka.connect import connect
-    from oddwatch.daemon.notify import notifier
-    from oddwatch.daemon.notify.metrics import Metrics
-    from oddwatch.daemon.notify.worker import Worker
-    from oddwatch.daemon.service.health import Health, serve
-    from oddwatch.daemon.service.logs import setup_logging
-
     setup_logging(settings)
     health, metrics, stopping = Health(), Metrics(), Event()
     jobs = notifier.jobs(settings, settings.names, metrics)

@@ -5,6 +5,7 @@ oddwatch replay history.csv --key pump --report report.html
 
 from oddwatch.daemon.cli.paths import check_paths
 from oddwatch.daemon.settings.replay import ReplaySettings
+lazy from oddwatch.daemon.cli.backtest import replay_file
 
 POSITIONAL = ("file",)
 Settings = ReplaySettings
@@ -12,7 +13,5 @@ Settings = ReplaySettings
 
 def main(settings: Settings) -> int:
     check_paths(settings)
-    from oddwatch.daemon.cli.backtest import replay_file
-
     replay_file(settings)
     return 0

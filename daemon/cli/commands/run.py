@@ -7,6 +7,12 @@ import sys
 from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.daemon.settings.live import RunnerSettings
 from oddwatch.daemon.settings.service import ServiceSettings
+lazy from oddwatch.connectors.kafka.connect import connect
+lazy from oddwatch.daemon.live.runner import Runner
+lazy from oddwatch.daemon.service.compiler import beating
+lazy from oddwatch.daemon.service.health import Health, serve
+lazy from oddwatch.daemon.service.logs import setup_logging
+lazy from oddwatch.daemon.service.metrics import Metrics
 
 
 class Settings(ServiceSettings, RunnerSettings, KafkaSettings):
@@ -16,16 +22,9 @@ class Settings(ServiceSettings, RunnerSettings, KafkaSettings):
 def main(settings: Settings) -> int:
     # Until there is something to commit, a clean stop is just to leave.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    from oddwatch.connectors.kafka.connect import connect
-    from oddwatch.daemon.service.health import Health, serve
-    from oddwatch.daemon.service.logs import setup_logging
-
     setup_logging(settings)
     with connect(settings) as log:
         import oddwatch.models.trainer  # noqa: F401 (torch takes seconds: not in mid-stream)
-        from oddwatch.daemon.live.runner import Runner
-        from oddwatch.daemon.service.compiler import beating
-        from oddwatch.daemon.service.metrics import Metrics
 
         health, metrics = Health(), Metrics()
         with serve(settings, health, metrics.registry), beating(health.beat):

@@ -2,17 +2,21 @@
 
 import time
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from pydantic import Field
+lazy import msgspec
+lazy from rich.table import Table
 
 from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.daemon.settings.durations import format_duration
 from oddwatch.daemon.settings.live import GroupSettings
 from oddwatch.daemon.settings.patterns import KeyFilter
-
-if TYPE_CHECKING:
-    from oddwatch.daemon.pipeline.stats import OpenIncident
+lazy from oddwatch.connectors.batch import SECOND
+lazy from oddwatch.connectors.kafka.connect import connect
+lazy from oddwatch.daemon.alerts.schema import moment
+lazy from oddwatch.daemon.alerts.terminal import make_console, plain
+lazy from oddwatch.daemon.live.status.read import read_status
+lazy from oddwatch.daemon.pipeline.stats import OpenIncident
 
 POSITIONAL = ("keys",)
 
@@ -22,14 +26,6 @@ class Settings(KeyFilter, GroupSettings, KafkaSettings):
 
 
 def main(settings: Settings) -> int:
-    import msgspec
-    from rich.table import Table
-
-    from oddwatch.connectors.batch import SECOND
-    from oddwatch.connectors.kafka.connect import connect
-    from oddwatch.daemon.alerts.terminal import make_console, plain
-    from oddwatch.daemon.live.status.read import read_status
-
     with connect(settings) as log:
         fleet = read_status(log, settings.names.status).fleet()
     keys = [each for name, each in fleet.keys.items() if settings.matches(name)]
@@ -70,11 +66,9 @@ def main(settings: Settings) -> int:
 
 
 def _when(time: int) -> str:
-    from oddwatch.daemon.alerts.schema import moment
-
     return f"{moment(time):%Y-%m-%d %H:%M:%S}"
 
 
-def _describe(incident: "OpenIncident") -> str:
+def _describe(incident: OpenIncident) -> str:
     where = f" in {incident.channel}" if incident.channel else ""
     return f"{incident.severity} {incident.kind}{where} since {_when(incident.started)}"

@@ -5,18 +5,21 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field, field_validator, model_validator
+lazy import msgspec
 
 from oddwatch.connectors.kafka.settings import KafkaSettings
 from oddwatch.daemon.settings.durations import parse_moment
 from oddwatch.daemon.settings.live import GroupSettings
 from oddwatch.daemon.settings.patterns import KeyFilter
-
-if TYPE_CHECKING:
-    from oddwatch.connectors.batch import Messages
-    from oddwatch.daemon.alerts.schema import Alert
+lazy from oddwatch.connectors.batch import Messages
+lazy from oddwatch.connectors.kafka.connect import connect
+lazy from oddwatch.connectors.log import partitions_of, read_until
+lazy from oddwatch.daemon.alerts.schema import Alert
+lazy from oddwatch.daemon.alerts.terminal import make_console, print_alert
+lazy from oddwatch.daemon.live import topics
 
 POSITIONAL = ("keys",)
 LAST = 50
@@ -46,18 +49,11 @@ class Settings(KeyFilter, GroupSettings, KafkaSettings):
 
 
 def main(settings: Settings) -> int:
-    import msgspec
-
-    from oddwatch.connectors.kafka.connect import connect
-    from oddwatch.connectors.log import partitions_of, read_until
-    from oddwatch.daemon.alerts.terminal import make_console, print_alert
-    from oddwatch.daemon.live import topics
-
     console, topic = make_console(), settings.names.alerts
     last = LAST if settings.last is None and not settings.since else settings.last
     filtered = settings.since is not None or settings.keys != ["*"]
 
-    def show(found: Iterable[tuple[int, int, "Alert"]]) -> None:
+    def show(found: Iterable[tuple[int, int, Alert]]) -> None:
         for *_, alert in found:
             if settings.raw:
                 print(msgspec.json.encode(alert).decode(), flush=True)
@@ -83,16 +79,12 @@ def main(settings: Settings) -> int:
     return 0
 
 
-def _order(found: tuple[int, int, "Alert"]) -> tuple[int, int]:
+def _order(found: tuple[int, int, Alert]) -> tuple[int, int]:
     return found[:2]
 
 
-def _chosen(polled: list["Messages"], settings: Settings) -> Iterator[tuple[int, int, "Alert"]]:
+def _chosen(polled: list[Messages], settings: Settings) -> Iterator[tuple[int, int, Alert]]:
     """Each alert after its time at the broker and its offset."""
-    import msgspec
-
-    from oddwatch.daemon.alerts.schema import Alert
-
     for each in polled:
         for stamp, offset, value in zip(each.timestamp, each.offset, each.values, strict=True):
             try:

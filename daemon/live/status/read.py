@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
 
 import msgspec
 
@@ -17,8 +16,6 @@ from oddwatch.daemon.settings.durations import format_duration
 
 STALE_SECONDS = 30
 """On top of two missed reports: room for a rebalance, and for clocks that differ."""
-
-Message = TypeVar("Message")
 
 
 @dataclass(frozen=True)
@@ -92,10 +89,10 @@ class Reports:
         return decode(self.details.get(("incident", name), (0, b""))[1], Alert)
 
 
-def decode(value: bytes, kind: type[Message]) -> Message | None:
+def decode[Message](value: bytes, kind: type[Message]) -> Message | None:
     try:
         return msgspec.json.decode(value, type=kind)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -96,7 +96,7 @@ class Assemble:
         ).dictionary_encode()
         whose, tag = np.divmod(pairs.dictionary.to_numpy(), len(tags))
         machines = _objects(distinct)
-        series = np.fromiter(map(getitem, machines[whose], tags[tag]), np.int64)
+        series = np.fromiter(map(getitem, machines[whose], tags[tag], strict=True), np.int64)
         readings["series"] = series[pairs.indices.to_numpy()]
         for machine in distinct:
             machine.link()
@@ -109,7 +109,7 @@ class Assemble:
         readings["value"][~is_state] = batch.values[row[~is_state], column[~is_state] - 1]
         states = _objects(batch.states)[batch.state[row[is_state]]]
         readings["value"][is_state] = list(
-            map(_Machine.state_number, machines[owner[is_state]], states)
+            map(_Machine.state_number, machines[owner[is_state]], states, strict=True)
         )
 
         admitted = (readings["series"] != END) & ~np.isnan(readings["value"])
@@ -207,7 +207,9 @@ class Assemble:
         machines = list(map(self._by_slot.__getitem__, rows.machine[firsts].tolist()))
         keys, layouts, states = Numbering[str](), Numbering[Layout](), Numbering[str]()
         key = keys.number(machine.key for machine in machines)
-        layout = layouts.number(map(_Machine.layout, machines, rows.width[firsts].tolist()))
+        layout = layouts.number(
+            map(_Machine.layout, machines, rows.width[firsts].tolist(), strict=True)
+        )
         state = states.number(
             "" if number < 0 else machine.states.names[number]
             for machine, number in zip(machines, rows.state[firsts].tolist(), strict=True)

@@ -158,7 +158,7 @@ def _try_faults(
     catches: dict[str, Catches] = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
         arguments = [site for site, _ in tasks], [some for _, some in tasks]
-        answers: Iterable[dict[tuple[int, str, Shape], Catch]] = map(work, *arguments)
+        answers: Iterable[dict[tuple[int, str, Shape], Catch]] = map(work, *arguments, strict=True)
         if (jobs := min(history.jobs, len(tasks))) > 1:
             workers = processes(jobs)
             stack.callback(workers.shutdown, cancel_futures=True)

@@ -67,6 +67,6 @@ def time_of(
     try:
         time = datetime.fromisoformat(text)
         time += after_date if len(text) <= len("2026-01-31") else timedelta(0)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise BadRequest(f'"{name}" should be a time such as 2026-01-31T18:00.') from None
     return time if time.tzinfo else time.replace(tzinfo=UTC)

@@ -26,7 +26,7 @@ LARGE_FAULTS_CAUGHT = (
 
 
 def demo(monkeypatch, capsys, *arguments):
-    monkeypatch.setattr("oddwatch.daemon.service.logs.setup_logging", lambda settings: None)
+    monkeypatch.setattr("oddwatch.daemon.cli.commands.demo.setup_logging", lambda settings: None)
     assert main(["demo", "--pumps", "6", *arguments]) == 0
     out = capsys.readouterr().out
     assert [pattern for pattern in LARGE_FAULTS_CAUGHT if not re.search(pattern, out)] == []
@@ -126,7 +126,7 @@ def test_the_console_draws_the_demos_hot_bearing_with_no_broker(monkeypatch, cap
         pages.append(page(links[0]))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("oddwatch.daemon.service.logs.setup_logging", lambda settings: None)
+    monkeypatch.setattr("oddwatch.daemon.cli.commands.demo.setup_logging", lambda settings: None)
     monkeypatch.setattr(tour, "tour", partial(tour.tour, stride=100))
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr(script.RecurringFaults, "inject", look_then_interrupt)

@@ -36,7 +36,7 @@ def saved(tmp_path_factory):
 def load(saved, monkeypatch, capsys):
     def load(story, *flags, file=saved, code=0):
         monkeypatch.setattr(
-            "oddwatch.connectors.kafka.connect.connect", lambda _: nullcontext(story.log)
+            "oddwatch.daemon.cli.commands.load.connect", lambda _: nullcontext(story.log)
         )
         capsys.readouterr()
         assert main(["load", str(file), "--topic", story.settings.topic, *flags]) == code

@@ -70,7 +70,7 @@ def test_trip_reaches_the_receivers_that_work_while_others_fail(
 
 def test_trial_says_which_receiver_fails(hooks, capsys, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("oddwatch.daemon.service.logs.setup_logging", lambda _: None)
+    monkeypatch.setattr("oddwatch.daemon.cli.commands.notify.setup_logging", lambda _: None)
     good, bad = hooks(), hooks()
     bad.status = 403
     assert main(["notify", "--topic=t", "--trial", f"--to={good.url}", f"--to={bad.url}"]) == 2
