@@ -110,8 +110,8 @@ def follow(
     # Channels that no longer follow each other still agree now and then, by chance.
     lasted = watch.rows - watch.calm
     unsure = lead == RESIDUAL and (watch.rows < 2 * SLOW or not one_sided(watch))
-    partly = ZERO if unsure else min(tuning.recovered * watch.largest, ONE / tuning.recovered)
-    bar = max(partly, np.float32(0.7))
+    share = tuning.recovered**2 if unsure else tuning.recovered
+    bar = max(min(share * watch.largest, (0.5 if unsure else 1) / tuning.recovered), 0.7)
     if watch.latest > bar and watch.calm > tuning.patience:  # healthy channels have blips too
         if watch.latest > 1:
             watch.calm -= int(tuning.patience)

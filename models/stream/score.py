@@ -31,7 +31,7 @@ def score(series: Struct, channels: Structs, tuning: Struct) -> None:
     A channel's counts for less until it has had time to show its range, which takes a smooth one
     far longer than a noisy one.
     """
-    total = ZERO
+    total = farthest = ZERO
     gain, cap = _cube(series.sensitivity), _cube(tuning.cap)
     for j in range(len(channels)):
         channel = channels[j]
@@ -42,10 +42,14 @@ def score(series: Struct, channels: Structs, tuning: Struct) -> None:
         evidence = ZERO if channel.context else min(gain * evidence, np.float32(1e15))
         channel.evidence = evidence if evidence < cap else np.sqrt(evidence * cap)
         total += channel.evidence
+        farthest = max(farthest, ZERO if channel.context else channel.rarity)
     if not series.threshold:
         _set_threshold(series, len(channels), tuning)
     series.score = np.cbrt(total / series.threshold)
     series.peak_score = max(series.peak_score, series.score)
+    # Short of an alert, a far-out record still ranks above a usual one, however often they come.
+    farthest *= farthest * series.sensitivity * series.sensitivity
+    series.score = max(series.score, np.float32(0.9) * farthest / (farthest + np.float32(9)))
     # One upset counts for only so much.
     series.block_surprise += np.sqrt(
         min(total / (tuning.threshold * gain), 2 * series.surprise_factor)

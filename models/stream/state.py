@@ -91,7 +91,7 @@ CHANNEL = _struct(
     (("i4", VIEWS), "blocks"),
     # score
     ("f4", "smoothness model_smoothness youth"),
-    ("f4", "evidence release"),  # a surprise is over once its evidence stays under `release`
+    ("f4", "rarity evidence release"),  # a surprise is over once its evidence stays under `release`
     ("i4", "surprise_calm"),
     ("b1", "surprised fresh"),  # fresh: the incidents have not yet heard of it
     # drift

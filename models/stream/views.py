@@ -46,6 +46,7 @@ def follow(channel: Struct, fit: Struct, tuning: Struct) -> None:
     """Move the channel's running means on by one record, and set its views. -1 is for none."""
     for k in range(VIEWS):
         channel.views[k] = -1
+    channel.rarity = ZERO
     if channel.absent or not fit.active:
         return
     _follow_residual(channel, fit, tuning)
@@ -55,7 +56,10 @@ def follow(channel: Struct, fit: Struct, tuning: Struct) -> None:
             channel.views[k] = channel.views[k] if k == OFFSET else -1
         share = abs((channel.value - fit.centre) / np.float32(channel.origin + fit.centre))
         channel.views[SPIKE] = min(share, tuning.cap) if share < np.inf else ZERO
-    elif not np.isnan(fit.on):
+        return
+    away = _distance(channel.value - fit.centre, channel.level_baseline - fit.centre) / fit.scale
+    channel.rarity = min(max(away, channel.views[SPIKE]), np.float32(1e4))
+    if not np.isnan(fit.on):
         bar = fit.on if channel.on_run else (fit.on + fit.high) / 2  # so that it cannot flicker
         channel.views[TIMING] = _run(channel, channel.value > bar)
 
