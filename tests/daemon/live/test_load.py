@@ -35,9 +35,9 @@ def saved(tmp_path_factory):
 @pytest.fixture
 def load(saved, monkeypatch, capsys):
     def load(story, *flags, file=saved, code=0):
-        monkeypatch.setattr(
-            "oddwatch.daemon.cli.commands.load.connect", lambda _: nullcontext(story.log)
-        )
+        for module in "commands.load", "verdicts":
+            target = f"oddwatch.daemon.cli.{module}.connect"
+            monkeypatch.setattr(target, lambda _: nullcontext(story.log))
         capsys.readouterr()
         assert main(["load", str(file), "--topic", story.settings.topic, *flags]) == code
         return "".join(capsys.readouterr())
