@@ -14,7 +14,6 @@ import json
 import subprocess
 import sys
 import tempfile
-import venv
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -65,10 +64,10 @@ SERVICE = {
 
 
 def quix_python() -> Path:
-    """Quix Streams pins an older confluent-kafka."""
+    """Quix Streams pins an older confluent-kafka, which has no build for Python 3.15."""
     folder = HERE.parent / ".venv-quix"
     if not folder.exists():
-        venv.create(folder, with_pip=True)
+        subprocess.run(["python3.14", "-m", "venv", folder], check=True)
     python = folder / "bin" / "python"
     subprocess.run(
         [python, "-m", "pip", "-qq", "install", "quixstreams[avro]", "river"], check=True
