@@ -32,7 +32,7 @@ lint: .venv/linked
 	$(BIN)/lint-imports
 
 test: lint install
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 faults: install
 	$(BIN)/pytest -m faults

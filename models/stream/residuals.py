@@ -7,7 +7,6 @@ That gives each channel a pull: the step in it that would best explain the error
 import numpy as np
 
 from oddwatch.models.network import Network
-from oddwatch.models.stream.product import multiply
 from oddwatch.models.stream.state import (
     LIVE,
     ONE,
@@ -26,8 +25,6 @@ STANDARD, INPUT, ERROR, PULL, ABSENT, HIDDEN, NARROW, WORK_ROWS = range(8)
 FARTHEST, FARTHEST_INPUT = np.float32(1e4), np.float32(100)
 """In deviations. They keep residuals finite."""
 MOST_MASKED, SWEEPS = 3, 4
-ROWS = 64
-"""Of a large matrix are multiplied at a time, so that it is read nearly in order."""
 
 
 @compiled
@@ -56,7 +53,7 @@ def estimate(
         work[STANDARD, j], work[INPUT, j] = standard, within(standard, ZERO, FARTHEST_INPUT)
         work[ABSENT, j], absent, flat = out, absent + out, flat | fit[j].flat
 
-    pull, masks = arrays.pull[slot, model], min(MOST_MASKED, width // 3)
+    pull, masks = arrays.pull[slot, model].reshape(width * width), min(MOST_MASKED, width // 3)
     for masked in range(masks + 1):
         if absent:
             _guess(precision, work)
@@ -64,8 +61,7 @@ def estimate(
         for j in range(width):
             work[ERROR, j] = work[INPUT, j] - trust * work[ERROR, j] - fit[j].bias
             work[PULL, j] = 0
-        for j in range(0, width, ROWS):
-            multiply(work[ERROR, j:], min(ROWS, width - j), pull[j], work[PULL], work[PULL], width)
+        _multiply(pull, work[ERROR], width, work[PULL], width)
         if absent:
             _fill(precision, work)
         worst, size = -1, ZERO
@@ -142,7 +138,27 @@ def _layer(
 ) -> int:
     """One dense layer. Returns where the next one starts."""
     bias = start + inputs * outputs
-    multiply(source, inputs, weights[start:], weights[bias:], out, outputs)
+    for o in range(np.uint64(outputs)):
+        out[o] = weights[np.uint64(bias) + o]
+    _multiply(weights[start:], source, inputs, out, outputs)
     for o in range(outputs if relu else 0):
         out[o] = max(out[o], ZERO)
     return bias + outputs
+
+
+@compiled
+def _multiply(matrix: Floats, source: Floats, inputs: int, out: Floats, outputs: int) -> None:
+    """Add `source` times the matrix, which lies row after row, to `out`. A BLAS call costs more."""
+    # Unsigned indices need no test for counting from the end.
+    p, width = np.uint64(0), np.uint64(outputs)
+    for i in range(0, inputs - 3, 4):  # four inputs a pass, as the passes cost more than the sums
+        a, b, c, d = source[i], source[i + 1], source[i + 2], source[i + 3]
+        q, r, s = p + width, p + width + width, p + width + width + width
+        for o in range(width):
+            out[o] += a * matrix[p + o] + b * matrix[q + o] + c * matrix[r + o] + d * matrix[s + o]
+        p = s + width
+    for i in range(inputs - inputs % 4, inputs):
+        a = source[i]
+        for o in range(width):
+            out[o] += a * matrix[p + o]
+        p += width

@@ -28,16 +28,16 @@ LONGEST_AFTERMATH = np.float32(30)
 def score(series: Struct, channels: Structs, tuning: Struct) -> None:
     """The evidence is the sum of each view's cubed share of its limit, over all channels.
 
-    A channel's counts for less until it has had time to show its range, which takes a smooth one
+    A channel counts for less until it has had time to show its range, which takes a smooth one
     far longer than a noisy one.
     """
     total = farthest = ZERO
     gain, cap = _cube(series.sensitivity), _cube(tuning.cap)
     for j in range(len(channels)):
         channel = channels[j]
-        known = tuning.youth / (min(series.experience, channel.followed) + tuning.block)
-        channel.youth = ONE + channel.smoothness * known
-        evidence = _evidence(channel, SPIKE, TIMING, ONE + channel.model_smoothness * known)
+        unknown = tuning.youth / (min(series.experience, channel.followed) + tuning.block)
+        channel.youth = ONE + channel.smoothness * unknown
+        evidence = _evidence(channel, SPIKE, TIMING, ONE + channel.model_smoothness * unknown)
         evidence += _evidence(channel, TIMING, VIEWS, channel.youth)
         evidence = ZERO if channel.context else min(gain * evidence, np.float32(1e15))
         channel.evidence = evidence if evidence < cap else np.sqrt(evidence * cap)
@@ -81,7 +81,8 @@ def end_record(series: Struct) -> None:
 @compiled
 def pause(series: Struct, missed: float) -> None:
     """After a pause that is long beside its life, a key is young again: much may have changed."""
-    series.experience *= (series.experience / (series.experience + missed)) ** 2
+    covered = series.scored / (series.scored + missed)
+    series.experience = min(series.experience, series.scored * covered * covered)
 
 
 @compiled

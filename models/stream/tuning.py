@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-FAST, MEDIUM, SLOW, BASELINE = 4, 16, 64, 512
-"""The time constants of the running means: for brief events, for noise, for offsets too small for
-one record to show, and for what a channel has been lately."""
+FAST, MEDIUM, STAYING, SLOW, BASELINE = 4, 16, 48, 64, 512
+"""The time constants of the running means: for brief events, for noise, for a level that stays
+away, for offsets too small for one record to show, and for the recent past."""
 
 WEIGHTS = (
     0.4,  # SPIKE: real machines often upset one record's relations

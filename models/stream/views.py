@@ -34,11 +34,12 @@ from oddwatch.models.stream.state import (
     compiled,
     within,
 )
-from oddwatch.models.stream.tuning import BASELINE, FAST, MEDIUM, SLOW
+from oddwatch.models.stream.tuning import BASELINE, FAST, MEDIUM, SLOW, STAYING
 
 LONG_RUN, FEWEST_RUNS = 4, 8
 """A run is odd once it is so many times the longest, of at least so many before it."""
 _FAST, _MEDIUM, _SLOW, _BASELINE = (ONE / length for length in (FAST, MEDIUM, SLOW, BASELINE))
+_STAYED = ONE / STAYING
 
 
 @compiled
@@ -75,12 +76,12 @@ def _follow_residual(channel: Struct, fit: Struct, tuning: Struct) -> None:
     # One record moves a mean as if it were at most so many limits out, or a spike would linger.
     reach = tuning.outlier * channel.limit[SPIKE]
     rate = max(_BASELINE / np.float32(2), ONE / (channel.followed + ONE))
-    if not channel.rebase:
+    if not channel.rebase:  # no move leads from one model to the next
         move = min(abs(whole - channel.last_residual), reach)
         channel.jitter += (_MEDIUM + _MEDIUM) * (move - channel.jitter)
         channel.usual_move += rate * (min(move, tuning.outlier) - channel.usual_move)
     elif abs(whole - fast) > tuning.outlier / 2:
-        whole = fast = raw
+        whole = fast = raw  # and a leap between them starts the means afresh
         channel.residual_age = ZERO
     residual = within(whole, fast, reach)
     fast += _FAST * (residual - fast)
@@ -121,7 +122,7 @@ def _follow_value(channel: Struct, fit: Struct, tuning: Struct) -> None:
     channel.level_baseline += max(_BASELINE, first) * (level - channel.level_baseline)
     # This mean rises slowly and falls at once, so that neither bursts nor cycles raise it.
     away = _distance(channel.level_fast - fit.centre, channel.level_baseline - fit.centre)
-    channel.stayed = min(away, channel.stayed + np.float32(1 / 48) * (away - channel.stayed))
+    channel.stayed = min(away, channel.stayed + _STAYED * (away - channel.stayed))
     channel.views[JUMP], channel.views[ACTIVITY] = step, channel.activity_slow
     channel.views[TREND] = abs(channel.level_medium - channel.level_baseline)
     channel.views[LEVEL] = channel.stayed

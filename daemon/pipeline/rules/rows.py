@@ -33,7 +33,7 @@ _NO_PLAN = np.array((-1, 0, 0, 0, 0), _PLAN)
 _MICROSECOND = timedelta(microseconds=1)
 
 
-class Rows(NamedTuple):
+class Ruled(NamedTuple):
     """An angle's sine takes its column, and its cosine comes after the row's other channels."""
 
     layouts: Sequence[Layout]
@@ -74,7 +74,7 @@ class Rules:
         key: NDArray[np.int64],
         mode: NDArray[np.int8],
         muted: NDArray[np.bool_] | None,
-    ) -> Rows:
+    ) -> Ruled:
         """`key` has each row's key number, and `muted` the cells of muted channels."""
         layouts, layout, values = batch.layouts, batch.layout, batch.values
         idle, events, width = np.zeros(len(batch), bool), list[Event](), values.shape[1]
@@ -97,7 +97,7 @@ class Rules:
         if muted is not None:
             values = values.copy()
             values[:, :width][muted] = np.nan
-        return Rows(layouts, layout, values, idle, events, restarts)
+        return Ruled(layouts, layout, values, idle, events, restarts)
 
     def _plans_of(self, batch: Batch, key: NDArray[np.int64]) -> Structs:
         self._make_room()

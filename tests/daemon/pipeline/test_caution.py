@@ -54,3 +54,13 @@ def test_a_huge_spike_does_not_hide_a_fault_soon_after_it(seed):
     values[5000, 0] = 1e9
     values[5300:, 3] += 3
     assert [record_of(a) // 100 for a in Timeline(values).opened] == [50, 53]
+
+
+def test_a_machine_that_reports_only_during_its_shift_grows_up(seed):
+    values, run = machine(seed, 20 * 480), Timeline(period=60)
+    values[-440:, 2] += 1
+    for day in range(20):
+        run.process(batch_of(values[480 * day :][:480], 1440 * day, period=60))
+    opened = run.having(status="open", kind="anomaly")
+    assert [(run.record(a) // 1440, named(a)) for a in opened] == [(19, ["c"])]
+    assert not run.pipeline.status()[0].learning
