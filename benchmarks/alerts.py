@@ -31,6 +31,7 @@ GRID = {
     "the defaults": DEFAULT,
     **{f"threshold x{by}": replace(DEFAULT, threshold=DEFAULT.threshold * by) for by in (0.7, 1.4)},
     **{f"youth x{by}": replace(DEFAULT, youth=DEFAULT.youth * by) for by in (0.5, 2)},
+    **{f"surprise x{by}": replace(DEFAULT, surprise=DEFAULT.surprise * by) for by in (0.5, 2)},
 }
 RESAMPLED = {"wind": "1h", "wells": "1min"}
 SKAB_WARMUP = 400  # its leaderboard's

@@ -14,7 +14,6 @@ from oddwatch.models.stream.state import (
     LIVE,
     NEW,
     PAIR,
-    SPIKE,
     STANDING,
     TIMING,
     TRACE,
@@ -72,8 +71,7 @@ def _symptom(watch: Struct, channel: Struct, fit: Struct) -> Symptom:
     off = channel["value"] - channel["expected"][LIVE]
     if not watch["rows"]:  # there is only the view that was most surprised to go by
         view = int(_shares(channel).argmax())
-        sudden = (channel["views"] > 3 * channel["limit"])[[SPIKE, JUMP]].any()
-        found = None if sudden and view == JITTER else _SYMPTOMS.get(view)  # one step is no noise
+        found = _SYMPTOMS.get(view)
         off = channel["value"] - watch["base_level"] if view in (LEVEL, TREND, JUMP) else off
     elif (lead := reference.leading(watch)) == reference.LEVEL:
         off = watch["mean_level"] - watch["base_level"]

@@ -82,7 +82,7 @@ def end_record(series: Struct) -> None:
 def pause(series: Struct, missed: float) -> None:
     """After a pause that is long beside its life, a key is young again: much may have changed."""
     covered = series.scored / (series.scored + missed)
-    series.experience = min(series.experience, series.scored * covered * covered)
+    series.experience = min(series.experience, series.scored * covered**3)
 
 
 @compiled

@@ -81,6 +81,7 @@ CHANNEL = _struct(
     ("f4", "age followed last last_residual"),  # records since a pause, and since it began
     ("b1", "rebase"),  # a leap in the next residual is no news of the channel, as after a retrain
     ("f4", "residual_age residual_fast residual_slow residual_baseline lag"),
+    (("f4", 2), "moves"),
     ("f4", "scatter jitter usual_residual usual_move"),
     ("f4", "level_fast level_medium level_baseline stayed"),
     ("f4", "step activity activity_slow usual_step accepted_step"),

@@ -17,13 +17,13 @@ WEIGHTS = (
     0.4,  # SPIKE: real machines often upset one record's relations
     1.2,  # OFFSET: lasting, so seldom chance
     1.6,  # JITTER: a mean of steps varies little in health
-    0.8,  # SCATTER
-    1.0,  # PAIR
+    0.8,  # SCATTER: any large offset raises it too
+    1.25,  # PAIR: shared out among the channels
     2.2,  # TIMING: it is 0 inside the usual band
     0.75,  # JUMP: healthy machines step too
-    1.2,  # ACTIVITY
+    1.2,  # ACTIVITY: a slow mean, and so steady
     0.3,  # TREND: mostly the load or the weather
-    0.9,  # LEVEL
+    0.95,  # LEVEL: it rises only while the value stays away
 )
 
 

@@ -78,7 +78,10 @@ def _follow_residual(channel: Struct, fit: Struct, tuning: Struct) -> None:
     rate = max(_BASELINE / np.float32(2), ONE / (channel.followed + ONE))
     if not channel.rebase:  # no move leads from one model to the next
         move = min(abs(whole - channel.last_residual), reach)
-        channel.jitter += (_MEDIUM + _MEDIUM) * (move - channel.jitter)
+        # A spike makes two moves and a step one. Only noise was also there two records ago.
+        lasting = min(move, tuning.outlier * channel.moves[0])
+        channel.moves[0], channel.moves[1] = channel.moves[1], move
+        channel.jitter += (_MEDIUM + _MEDIUM) * (lasting - channel.jitter)
         channel.usual_move += rate * (min(move, tuning.outlier) - channel.usual_move)
     elif abs(whole - fast) > tuning.outlier / 2:
         whole = fast = raw  # and a leap between them starts the means afresh

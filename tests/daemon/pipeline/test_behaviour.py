@@ -244,7 +244,7 @@ def test_long_tails_fall_quiet_and_still_show_a_lasting_fault(seed, kind):
     values = long_tailed(seed, kind, 21_000)
     values[20_000:, 2] += 10 * values[:, 2].std()
     run = Timeline(values)
-    assert len([alert for alert in run.opened if 3000 < record_of(alert) < 20_000]) <= 4
+    assert len([alert for alert in run.opened if 3000 < record_of(alert) < 20_000]) <= 2
     assert run.alert[20_060:].all()
     assert named(run.opened[-1])[0] == "c"
     assert len(run.having(status="resolved")) == len(run.opened) - 1
