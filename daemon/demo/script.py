@@ -23,7 +23,7 @@ PUMP_FAULTS = (
     Fault("decoupling", key=1, start=1850, length=400, channel=0),
     Fault("stuck", key=4, start=2100, length=400, channel=4),
 )
-PAIR_FAULTS = (Fault("crossed", key=1, start=2250, length=300),)
+PAIR_FAULTS = (Fault("crossed", key=1, start=2100, length=450),)
 
 FIRST_FAULT, FAULT_EVERY = 30, 240  # steps, of a fleet that runs until it is stopped
 

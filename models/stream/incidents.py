@@ -171,7 +171,8 @@ class Machine(msgspec.Struct):
         away = {name: each for name, each in faults.items() if each.away}
         incident.watched, records = list(away), seen.record - incident.count
         familiar = all(each.familiar for each in away.values()) and not incident.confirmed
-        if not away or (familiar and records >= SLOW and not incident.standing):
+        spreading = len(seen.new) > len(faults)
+        if not away or (familiar and records >= SLOW and not (incident.standing or spreading)):
             past = Past(seen.time, records, incident.deviations)
             self.past = [*self.past[1 - REMEMBERED :], past]
             yield from self._resolve(incident, "learned" if away else "recovered")

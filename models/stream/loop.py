@@ -18,6 +18,7 @@ from oddwatch.models.stream import (
     views,
     window,
 )
+from oddwatch.models.stream.defaults import DAY
 from oddwatch.models.stream.state import (
     FROZEN,
     LIVE,
@@ -180,7 +181,8 @@ def _score(
     for j in range(width):
         channel = channels[j]
         views.follow(channel, fit[j], tuning)
-        if fit[j].timed and not channel.absent:
+        # The bands of a channel that has just joined are mostly of filled-in values.
+        if fit[j].timed and not channel.absent and channel.followed * series.period > DAY:
             bands, time = arrays.calendar[slot, LIVE], rows.time[row]
             outside = calendar.outside(bands, j, time, channel.value) / fit[j].scale
             channel.views[TIMING] = max(channel.views[TIMING], outside if outside >= 0 else -1)

@@ -55,7 +55,7 @@ class Tuning:
     weights: tuple[float, ...] = WEIGHTS
     cap: float = 14  # past this many limits a channel counts by its root, so none drowns the rest
     threshold: float = 205  # on the sum of the views' cubes: one at 6, or four at 3.7
-    surprise: float = 215  # how much more evidence is needed of a key that is often surprised
+    surprise: float = 260  # how much more evidence is needed of a key that is often surprised
     youth: float = 380  # at this age for each unit of smoothness, a channel counts for a quarter
     aftermath: float = 0.5  # of a recent surprise's evidence that another must add, or it is echo
 
@@ -63,7 +63,7 @@ class Tuning:
     named: float = 0.3  # a channel is named if it has this share of the worst one's evidence
     recovered: float = 0.3  # a channel is back at this share of its fault's size,
     patience: int = 12  # once it has stayed there so long
-    critical_size: float = 1.8  # in limits; from here on, seven pages in ten are real
+    critical_size: float = 2.2  # in limits; from here on, four pages in five are real
     critical_records: int = 30  # that a fault of that size must last for
     young: float = 1000  # at this age a key waits twice as long to page, and is done `learning`
     routine: int = 6  # what has come and gone this often is normal: a daily job, within a week

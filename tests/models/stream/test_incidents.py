@@ -135,6 +135,14 @@ def test_a_move_to_a_known_level_is_learned_and_not_called_recovered():
     assert not key.pages
 
 
+def test_an_incident_is_not_called_learned_just_as_it_spreads():
+    key, known = Key(), fault(LARGE, familiar=True)
+    key.look(1, {"a": known})
+    key.look(100, {"a": known, "b": fault(LARGE)})
+    assert [status for status, _, _ in key.story if status != "update"] == ["open"]
+    assert key.machine.faulty(standing=False) == {"a", "b"}
+
+
 @pytest.mark.parametrize("period", [SECOND, HOUR])
 def test_a_young_key_is_slower_to_page(period):
     length, size = 300 * period, 1.5 * LARGE
