@@ -49,7 +49,7 @@ def score(series: Struct, channels: Structs, tuning: Struct) -> None:
     series.peak_score = max(series.peak_score, series.score)
     # Short of an alert, a far-out record still ranks above a usual one, however often they come.
     farthest *= farthest * series.sensitivity * series.sensitivity
-    series.score = max(series.score, np.float32(0.9) * farthest / (farthest + np.float32(9)))
+    series.score = max(series.score, np.float32(0.7) * farthest / (farthest + np.float32(6)))
     # One upset counts for only so much.
     series.block_surprise += np.sqrt(
         min(total / (tuning.threshold * gain), 2 * series.surprise_factor)

@@ -55,7 +55,7 @@ class Tuning:
     weights: tuple[float, ...] = WEIGHTS
     cap: float = 14  # past this many limits a channel counts by its root, so none drowns the rest
     threshold: float = 205  # on the sum of the views' cubes: one at 6, or four at 3.7
-    surprise: float = 260  # how much more evidence is needed of a key that is often surprised
+    surprise: float = 215  # how much more evidence is needed of a key that is often surprised
     youth: float = 380  # at this age for each unit of smoothness, a channel counts for a quarter
     aftermath: float = 0.5  # of a recent surprise's evidence that another must add, or it is echo
 

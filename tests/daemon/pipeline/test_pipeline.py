@@ -234,6 +234,6 @@ def test_a_shift_that_one_reading_hides_is_reported_by_its_mean():
     values = np.random.default_rng(0).normal(20, 1, (2000, 3))
     values[1500:, 0] += np.tile([8.0, 0.0], 250)
     values[1501::2, 0] = 20
-    run = Timeline(values)
+    run = Timeline(values, period=60)
     assert len(run.alerts) >= 2
     assert all(a.channels[0].observed > a.channels[0].expected + 0.5 for a in run.alerts)
