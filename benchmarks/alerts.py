@@ -26,6 +26,9 @@ ABLATIONS = {
     "no network": replace(DEFAULT, trust=0),
     "mask off": replace(DEFAULT, trimmed=0),
     "no calendar": replace(DEFAULT, regular=1),
+    "restless channels count in full": replace(DEFAULT, channel_surprise=0),
+    "retrains a little sooner": replace(DEFAULT, growth=0.35),
+    "retrains a little later": replace(DEFAULT, growth=0.45),
 }
 GRID = {
     "the defaults": DEFAULT,

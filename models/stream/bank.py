@@ -34,7 +34,7 @@ BANK_VALUES = 1 << 24
 
 BLANK_CHANNEL, BLANK_FIT, _BLANK_SERIES = (np.zeros(1, kind) for kind in (CHANNEL, FIT, SERIES))
 BLANK_CHANNEL["peak"], BLANK_CHANNEL["limit"], BLANK_CHANNEL["value"] = -1, np.inf, np.nan
-BLANK_CHANNEL["residual_age"] = BASELINE
+BLANK_CHANNEL["residual_age"], BLANK_CHANNEL["damping"] = BASELINE, 1
 BLANK_FIT["scale"], BLANK_FIT["sharpness"], BLANK_FIT["on"] = 1, 1, np.nan
 _BLANK_SERIES[["next_switch", "next_check", "check_by"]] = NEVER
 

@@ -12,7 +12,7 @@ FEWEST_DAYS = 2
 
 
 def fit(values: Floats, time: Integers, regular: float) -> Floats | None:
-    """The lowest and highest of each hour, from a row for each channel, in time order.
+    """Each hour's lowest and highest, from a row for each channel, in time order, NaN for a gap.
 
     Each band takes in the hour before and after, so that a schedule may move by an hour. A channel
     has bands only if the hour explains the `regular` share of its variance.
@@ -20,16 +20,16 @@ def fit(values: Floats, time: Integers, regular: float) -> Floats | None:
     if time[-1] - time[0] < FEWEST_DAYS * DAY:
         return None
     low = np.full((WEEK, len(values)), np.inf, np.float32)
-    high, sums, squares = -low, np.zeros(low.shape), np.zeros(len(values))
-    seen = np.zeros((WEEK, 1))
-    _gather(np.ascontiguousarray(values.T), time // HOUR, low, high, seen, sums, squares)
-    variance = (squares - sums.sum(axis=0) ** 2 / seen.sum()) / seen.sum()
+    high, (seen, sums), squares = -low, np.zeros((2, *low.shape)), np.zeros(len(values))
+    _gather(values, time // HOUR, low, high, seen, sums, squares)
+    hours = np.maximum(seen.sum(axis=0), 1)
+    variance = (squares - sums.sum(axis=0) ** 2 / hours) / hours
     bands = np.full((24 + WEEK, 2, len(values)), np.nan, np.float32)
     for band in bands[:24], bands[24:]:
         shape = -1, len(band), len(values)
-        days, total = seen.reshape(-1, len(band), 1).sum(axis=0), sums.reshape(shape).sum(axis=0)
+        days, total = seen.reshape(shape).sum(axis=0), sums.reshape(shape).sum(axis=0)
         left = squares - (total * total / np.maximum(days, 1)).sum(axis=0)
-        known = left < (1 - regular) * variance * (seen.sum() - np.count_nonzero(days))
+        known = left < (1 - regular) * variance * (hours - np.count_nonzero(days, axis=0))
         if known.any():
             around = np.add.outer((-1, 0, 1), np.arange(len(band))) % len(band)
             band[:, 0] = low.reshape(shape).min(axis=0)[around].min(axis=0)
@@ -41,7 +41,7 @@ def fit(values: Floats, time: Integers, regular: float) -> Floats | None:
 
 @entry
 def _gather(
-    records: Floats,
+    values: Floats,
     hours: Integers,
     low: Floats,
     high: Floats,
@@ -50,22 +50,23 @@ def _gather(
     squares: NDArray[np.float64],
 ) -> None:
     """By hour of the week: the extremes, the hours seen, and sums of each hour's middle value."""
-    start = 0
-    while start < len(hours):
-        place, end = hours[start] % WEEK, start + 1
-        while end < len(hours) and hours[end] == hours[start]:
-            end += 1
-        seen[place, 0] += 1
-        for j in range(len(squares)):
-            least = most = records[start, j]
-            for i in range(start + 1, end):
-                least, most = min(least, records[i, j]), max(most, records[i, j])
+    for j in range(len(values)):
+        least, most, origin = np.float32(np.inf), np.float32(-np.inf), np.float32(np.nan)
+        for i in range(len(hours)):
+            if not np.isnan(values[j, i]):
+                least, most = min(least, values[j, i]), max(most, values[j, i])
+            if least > most or (i + 1 < len(hours) and hours[i + 1] == hours[i]):
+                continue
+            place = hours[i] % WEEK
+            if np.isnan(origin):
+                origin = least
             low[place, j], high[place, j] = min(low[place, j], least), max(high[place, j], most)
-            # From the first value, so that a channel that never moves has sums of exactly 0.
-            middle = np.float64((least + most) / np.float32(2) - records[0, j])
+            # From a first value, so that a channel that never moves has sums of exactly 0.
+            middle = np.float64((least + most) / np.float32(2) - origin)
+            seen[place, j] += 1
             sums[place, j] += middle
             squares[j] += middle * middle
-        start = end
+            least, most = np.float32(np.inf), np.float32(-np.inf)
 
 
 @compiled

@@ -64,20 +64,28 @@ def follow(channel: Struct, fit: Struct, value: np.float32, period: int, tuning:
 
 
 @compiled
-def measure(channels: Structs, fits: Structs, matrix: Floats, least: np.float32) -> bool:
-    """Set each channel's `drift`. True if one that is not yet drifting has reached `least`."""
-    found = False
+def measure(
+    series: Struct, channels: Structs, fits: Structs, matrix: Floats, tuning: Struct
+) -> bool:
+    """At the end of a block, set each channel's `drift`. True if one has begun to drift.
+
+    It rises over a tenth of the key's age, or a day, and falls at once. So a swing is no wear.
+    """
+    span = min(series.count / 10, DAY / (series.period + 1))
+    rate, found = min(series.block_rows / (span + 1), 1), False
     for j in range(len(channels)):
         channel, fit = channels[j], fits[j]
         if channel.watched or channel.absent:
             continue
-        channel.drift = 0
+        before, channel.drift = channel.drift, 0
         if fit.drift_scale and not channel.context:
             residual = -fit.drift_offset
             for i in range(len(channels)):
                 residual += matrix[j, i] * channels[i].drift_mean
             moved = channel.drift_mean - fit.drift_centre
             moved = (moved - within(moved, ZERO, 1.25 * channel.accepted_step)) / fit.drift_scale
-            channel.drift = np.sqrt(max(residual * moved, 0))
-            found |= channel.drift >= least and not channel.drifting
+            size = np.sqrt(max(residual * moved, 0))
+            channel.drift = min(size, before + rate * (size - before))
+            large = channel.drift * series.sensitivity >= tuning.drift_size
+            found |= large and series.warm and not channel.drifting
     return found

@@ -17,7 +17,6 @@ from oddwatch.models.stream.state import (
     STANDING,
     TIMING,
     TRACE,
-    TREND,
     Arrays,
     Floats,
     Struct,
@@ -72,7 +71,7 @@ def _symptom(watch: Struct, channel: Struct, fit: Struct) -> Symptom:
     if not watch["rows"]:  # there is only the view that was most surprised to go by
         view = int(_shares(channel).argmax())
         found = _SYMPTOMS.get(view)
-        off = channel["value"] - watch["base_level"] if view in (LEVEL, TREND, JUMP) else off
+        off = channel["value"] - watch["base_level"] if view in (LEVEL, JUMP) else off
     elif (lead := reference.leading(watch)) == reference.LEVEL:
         off = watch["mean_level"] - watch["base_level"]
     elif lead == reference.SCHEDULE:
@@ -128,7 +127,7 @@ def findings(
         elif incident.kind in ("anomaly", "shift"):
             watch = arrays.watches[slot, j, STANDING if incident.standing else NEW]
             weight, symptom = blame(watch, channel), _symptom(watch, channel, fit)
-            if not watch["rows"] and _shares(channel).argmax() in (LEVEL, TREND, JUMP):
+            if not watch["rows"] and _shares(channel).argmax() in (LEVEL, JUMP):
                 expected = origin + float(watch["base_level"])
             # A shift in a noisy channel may show in its running mean and not in this one reading.
             mean = origin + float(channel["level_medium"])

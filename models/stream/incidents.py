@@ -33,6 +33,8 @@ WORSE = 2
 """Worse is this many times the size. Its root is a change, and its square is much worse."""
 REMEMBERED, REMEMBERED_FOR = 32, 60 * DAY
 """Of the incidents that came and went: long enough for a weekly job."""
+DAILY, PUNCTUAL = 3, 15 * MINUTE
+"""One that began at this time of day, give or take the second, counts as so many of them."""
 _FAULTS = "held", "anomaly", "shift"
 _UNSTEADY = {"noisy", "unrelated"}
 """These symptoms look alike, and take longer to tell from a step."""
@@ -86,7 +88,8 @@ class Incident(msgspec.Struct):
 
 
 class Past(msgspec.Struct):
-    time: int
+    began: int
+    time: int  # when it ended
     records: int
     deviations: dict[str, float]
 
@@ -173,7 +176,7 @@ class Machine(msgspec.Struct):
         familiar = all(each.familiar for each in away.values()) and not incident.confirmed
         spreading = len(seen.new) > len(faults)
         if not away or (familiar and records >= SLOW and not (incident.standing or spreading)):
-            past = Past(seen.time, records, incident.deviations)
+            past = Past(incident.time, seen.time, records, incident.deviations)
             self.past = [*self.past[1 - REMEMBERED :], past]
             yield from self._resolve(incident, "learned" if away else "recovered")
         elif incident.kind == "held":
@@ -199,10 +202,11 @@ class Machine(msgspec.Struct):
                     other.stirred = seen.record
                 return
         alike = sum(
-            seen.time - past.time < REMEMBERED_FOR
+            DAILY if _same_time_of_day(incident.time - past.began) else 1
+            for past in self.past
+            if seen.time - past.time < REMEMBERED_FOR
             and WORSE**-0.5 <= lead.deviation / (past.deviations.get(name) or -1) <= WORSE**0.5
             and records <= WORSE * past.records
-            for past in self.past
         )
         if alike < tuning.routine:
             incident.kind, incident.symptom = "anomaly", lead.symptom
@@ -240,17 +244,19 @@ class Machine(msgspec.Struct):
                 yield _event("open", self._begin("drift", drifting, seen))
             return
         incident.watched, elapsed = drifting, seen.time - incident.time
+        waited = elapsed >= PAGE_AFTER[1] or seen.record - incident.count >= BASELINE
         new = [name for name in drifting if name not in incident.channels]
         worse = size >= WORSE * max(incident.size, tuning.drift_size)
         if not drifting:
             yield from self._resolve(incident, "recovered")
-        elif (new or worse) and elapsed >= PAGE_AFTER[1]:
+        elif (new or worse) and waited:
             page = worse and incident.severity != "info"
             if page:
                 incident.severity, incident.size = "critical", WORSE * size
             elif worse:
                 incident.severity, incident.size = "warning", WORSE * tuning.drift_size
-            incident.channels, incident.time = incident.channels + new, seen.time
+            incident.channels += new
+            incident.time, incident.count = seen.time, seen.record
             yield _event("update", incident, page)
         elif elapsed >= LONGEST_DRIFT and not incident.confirmed:
             yield from self._resolve(incident, "new_normal")
@@ -308,6 +314,10 @@ def _follow_anomaly(
     incident.channels += unnamed
     incident.symptom, incident.told = lead.symptom, seen.record
     yield _event("update", incident, page)
+
+
+def _same_time_of_day(ago: int) -> bool:
+    return ago > DAY // 2 and min(ago % DAY, -ago % DAY) < PUNCTUAL
 
 
 def _paging_size(incident: Incident, lead: Fault, seen: Observation, tuning: Tuning) -> float:

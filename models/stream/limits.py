@@ -15,7 +15,6 @@ from oddwatch.models.stream.state import (
     PAIR,
     PEAKS,
     TIMING,
-    TREND,
     VIEWS,
     ZERO,
     Floats,
@@ -107,7 +106,7 @@ def end_block(
         channel.centre[k] = tuning.centring * usual / np.float32(count)
         weight = tuning.weights[k] * (of_residual if k < TIMING else of_value if k > JUMP else ONE)
         weight *= of_residual if k == JITTER else ONE
-        if k in (LEVEL, TREND, JUMP) and two_states:
+        if k in (LEVEL, JUMP) and two_states:
             weight = ZERO  # going from one of its two states to the other is no news
         channel.gain[k] = weight / (channel.limit[k] - channel.centre[k])
 
@@ -145,7 +144,7 @@ def rescale(channels: Structs, peaks: Floats, old: Structs, new: Structs) -> Non
 def forget(channel: Struct) -> None:
     """Start the channel's views afresh. Each counts again once it has a limit."""
     channel.residual_fast = channel.residual_slow = channel.residual_baseline = 0
-    channel.activity = channel.activity_slow = 0
+    channel.activity = channel.activity_slow = channel.surprise = 0
     channel.followed = channel.stayed = channel.age = channel.on_runs = channel.longest_on = 0
     for k in range(VIEWS):
         channel.blocks[k], channel.gain[k], channel.peak[k], channel.limit[k] = 0, 0, -1, np.inf

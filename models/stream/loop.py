@@ -18,13 +18,13 @@ from oddwatch.models.stream import (
     views,
     window,
 )
-from oddwatch.models.stream.defaults import DAY
 from oddwatch.models.stream.state import (
     FROZEN,
     LIVE,
     NEVER,
     TIMING,
     TRACE,
+    ZERO,
     Arrays,
     Floats,
     Integers,
@@ -146,7 +146,7 @@ def _take(
         if readings.take(channel, fit[j], reading, time, may_change):
             arrays.window[slot, : series.learned, j], fit[j].step = np.nan, 0
             for each in arrays.fit[slot, :, j]:
-                each.void, each.active = each.void or each.active, False
+                each.void, each.active, each.timed = each.void or each.active, False, False
             series.next_request = min(series.next_request, series.count + readings.DEAD_RUN)
             channel.drift_mean = 0
             limits.forget(channel)
@@ -178,18 +178,19 @@ def _score(
     fit, width, split = arrays.fit[slot, LIVE], len(channels), options.split
     for model in range(FROZEN if series.frozen else LIVE, -1, -1):
         residuals.estimate(arrays, slot, model, channels, options.network, tuning, work)
+    farthest = ZERO
     for j in range(width):
         channel = channels[j]
-        views.follow(channel, fit[j], tuning)
-        # The bands of a channel that has just joined are mostly of filled-in values.
-        if fit[j].timed and not channel.absent and channel.followed * series.period > DAY:
+        away = views.follow(channel, fit[j], tuning)
+        farthest = max(farthest, ZERO if channel.context else away)
+        if fit[j].timed and not channel.absent:
             bands, time = arrays.calendar[slot, LIVE], rows.time[row]
             outside = calendar.outside(bands, j, time, channel.value) / fit[j].scale
             channel.views[TIMING] = max(channel.views[TIMING], outside if outside >= 0 else -1)
     if pair_work is not None and fit[0].pair_unit:  # given None, numba leaves MMOD uncompiled
         x, y = work[residuals.STANDARD, :split], work[residuals.STANDARD, split:width]
         pairs.follow(series, channels, arrays.pair[slot], fit[0].pair_unit, x, y, tuning, pair_work)
-    score.score(series, channels, tuning)
+    score.score(series, channels, farthest, tuning)
     if series.warm:
         rows.score[row], watches = series.score, arrays.watches[slot]
         for j in range(width if len(rows.expected) else 0):
@@ -232,9 +233,8 @@ def _judge(
         for j in range(len(channels)):
             peaks = arrays.peaks[slot, j]
             limits.end_block(channels[j], fit[LIVE, j], peaks, series.count, tuning, work[0])
-        score.end_block(series, len(channels), tuning)
-        least = tuning.drift_size / series.sensitivity
-        news |= drift.measure(channels, fit[LIVE], arrays.drift[slot], least) and series.warm
+        news |= drift.measure(series, channels, fit[LIVE], arrays.drift[slot], tuning)
+        score.end_block(series, channels, tuning)
     return CHECK * (news or series.count >= series.next_check or time >= series.check_by)
 
 

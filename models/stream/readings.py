@@ -36,7 +36,8 @@ def take(channel: Struct, fit: Struct, reading: float, time: int, may_change: bo
         _count_run(channel, reading == previous)
         reset = channel.counter and 0 <= reading < previous / 2
         channel.rises += reading > previous
-        channel.falls += reading < previous and not reset
+        # A reset makes up for one fall, since a logger that averages shows it in two steps.
+        channel.falls += -1 if reset else reading < previous
         # Once a counter, it survives a few glitches.
         counter = channel.rises >= COUNTER_RISES and channel.falls <= channel.counter * (
             2 + channel.rises // 1000

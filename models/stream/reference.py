@@ -7,7 +7,7 @@ largest during the fault gives its size and its symptom, and says when the chann
 
 import numpy as np
 
-from oddwatch.models.stream import calendar
+from oddwatch.models.stream import calendar, state
 from oddwatch.models.stream.state import (
     ACTIVITY,
     JITTER,
@@ -21,7 +21,6 @@ from oddwatch.models.stream.state import (
     SPIKE,
     STANDING,
     TIMING,
-    TREND,
     ZERO,
     Floats,
     Struct,
@@ -33,6 +32,8 @@ from oddwatch.models.stream.state import (
 from oddwatch.models.stream.tuning import BASELINE, FAST, MEDIUM, SLOW
 
 RESIDUAL, LEVEL, NOISE, SCHEDULE = range(MEASURES)
+BACK, UNSURE_BACK, NEAREST = (0.3, 3.3), (0.09, 1.7), 0.7
+"""A channel is back under this share of its fault's size and this many limits, or at `NEAREST`."""
 
 
 @entry
@@ -44,11 +45,12 @@ def start(watch: Struct, channel: Struct, tuning: Struct) -> None:
     watch.base_activity = channel.centre[ACTIVITY] / tuning.centring
     watch.offset = watch.bias = watch.latest = watch.size = watch.largest = 0
     watch.activity = channel.activity
-    watch.mean_level, watch.youth = channel.level_fast, channel.youth
+    watch.level = watch.mean_level = channel.level_fast
+    watch.youth = channel.youth
     watch.deviation = abs(channel.value - watch.base_level)
     change = 0.4 * channel.limit[SPIKE] if channel.gain[JITTER] else np.float32(3)
     watch.unit[RESIDUAL] = change + channel.limit[OFFSET]
-    watch.unit[LEVEL] = channel.limit[TREND] + channel.limit[JUMP] / 2
+    watch.unit[LEVEL] = 2 * channel.limit[state.LEVEL] + channel.limit[JUMP] / 2
     if channel.limit[JUMP] == np.inf:  # it has never moved, so its reading is the only scale
         watch.unit[LEVEL] = abs(channel.origin + watch.base_level) / 4 or np.inf
     elif not channel.gain[JUMP]:  # it has two states, and its level is not judged
@@ -64,8 +66,10 @@ def start(watch: Struct, channel: Struct, tuning: Struct) -> None:
 def clear(watch: Struct, channel: Struct) -> None:
     """Take a fault that is over, or standing, out of the running means, so that the next shows."""
     channel.residual_slow = channel.residual_baseline = channel.residual_fast
-    channel.level_medium = channel.level_baseline = channel.level_fast
+    channel.level_medium = channel.level_baseline = channel.level_fast = watch.level
     if not watch.away:
+        if watch.rows > BASELINE:  # the live model may by now find the healthy channel odd
+            channel.residual_age = FAST
         channel.scatter = channel.jitter = 0
         channel.activity = channel.activity_slow = min(channel.activity, watch.base_activity)
     channel.stayed = 0
@@ -82,15 +86,17 @@ def follow(
     watch.rows += 1
     first = ONE / np.float32(watch.rows)
     # A wild reading must not keep the means high long after it.
-    reach = max(watch.size, ONE) * tuning.cap * watch.unit[RESIDUAL]
-    base = watch.base_residual / np.float32(2)
-    residual, before = within(channel.residual[watch.model], base, reach + abs(base)), watch.side
+    reach = max(watch.size, ONE) * tuning.cap
+    level = within(channel.value, watch.base_level, reach * watch.unit[LEVEL])
+    watch.level += (level - watch.level) / np.float32(FAST)
+    base, before = watch.base_residual / np.float32(2), watch.side
+    residual = within(channel.residual[watch.model], base, reach * watch.unit[RESIDUAL] + abs(base))
     watch.offset += max(ONE / np.float32(FAST), first) * (residual - watch.offset)
     # A mean over the latest quarter of the fault's life, so that one spike is soon over.
     watch.activity += min(max(4 * first, 1 / MEDIUM), 1 / FAST) * (channel.step - watch.activity)
     timing = max(channel.views[TIMING], ZERO) if not np.isnan(fit.on) else ZERO
     if fit.timed:
-        outside = calendar.outside(bands, j, time, channel.level_fast) / fit.scale
+        outside = calendar.outside(bands, j, time, watch.level) / fit.scale
         timing = max(timing, outside / watch.unit[SCHEDULE])
     off = min(abs(watch.offset), abs(watch.offset - watch.base_residual)) / watch.unit[RESIDUAL]
     if off > tuning.cap:  # it is no mere mismatch, and MMOD would be slow to see it end
@@ -98,7 +104,7 @@ def follow(
     mismatch = channel.views[PAIR] / watch.pair_unit
     measures = (
         max(off, mismatch),
-        abs(channel.level_fast - watch.base_level) / watch.unit[LEVEL],
+        abs(watch.level - watch.base_level) / watch.unit[LEVEL],
         (watch.activity - watch.base_activity) / watch.unit[NOISE],
         timing,
     )
@@ -110,8 +116,8 @@ def follow(
     # Channels that no longer follow each other still agree now and then, by chance.
     lasted = watch.rows - watch.calm
     unsure = lead == RESIDUAL and (watch.rows < 2 * SLOW or not one_sided(watch))
-    share = tuning.recovered**2 if unsure else tuning.recovered
-    bar = max(min(share * watch.largest, (0.5 if unsure else 1) / tuning.recovered), 0.7)
+    share, most = UNSURE_BACK if unsure else BACK
+    bar = max(min(share * watch.largest, most), NEAREST)
     if watch.latest > bar and watch.calm > tuning.patience:  # healthy channels have blips too
         if watch.latest > 1:
             watch.calm -= int(tuning.patience)
@@ -121,10 +127,10 @@ def follow(
         for m in range(MEASURES):
             watch.typical[m] += rate * (measures[m] - watch.typical[m])
         watch.bias += rate * (watch.offset - watch.bias)
-        watch.mean_level += rate * (channel.level_fast - watch.mean_level)
+        watch.mean_level += rate * (watch.level - watch.mean_level)
         watch.size = watch.typical[leading(watch)]
         watch.largest = max(watch.largest, watch.size)
-        watch.deviation = max(watch.deviation, abs(channel.level_fast - watch.base_level))
+        watch.deviation = max(watch.deviation, abs(watch.level - watch.base_level))
         if measures[RESIDUAL] > 1:
             watch.side = np.sign(watch.offset)
             watch.turns += before * watch.side < 0 or mismatch > off

@@ -35,6 +35,7 @@ class Sample(NamedTuple):
     fit: Structs
     rows: Floats  # standardised: the window's kept rows in time order, then the accepted ones
     time: Integers  # of the window's
+    gaps: NDArray[np.bool_]  # where those were filled in
     coarseness: Floats  # each channel's smallest step, in deviations, if it seldom takes one
     trimmed: int
 
@@ -59,7 +60,8 @@ def prepare(
         chosen = np.ascontiguousarray(np.hstack([chosen, accepted.T]))
     fit, coarseness = _scales(chosen, values, last.fit)
     time = time[kept]
-    return Sample(fit, _filled(chosen, fit, CLIP), time, coarseness, len(kept) - len(time))
+    gaps = np.isnan(chosen[:, : len(time)])
+    return Sample(fit, _filled(chosen, fit, CLIP), time, gaps, coarseness, len(kept) - len(time))
 
 
 def _mask(values: Floats, last: Model, episodes: int, tuning: Tuning) -> NDArray[np.bool_]:

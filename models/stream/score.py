@@ -18,21 +18,28 @@ from oddwatch.models.stream.state import (
 )
 from oddwatch.models.stream.tuning import BASELINE
 
-SURPRISE_MEMORY = 128
-"""In blocks."""
+SURPRISE_MEMORY, CALM_KEY, CALM_CHANNEL = 128, 4, 36
+"""In blocks: how long surprises count, and the calm past that a new key or channel is taken to have
+had. A channel's is long, or its first fault would hide itself."""
+KEY_UPSET, CHANNEL_UPSET = np.float32(30), np.float32(0.15)
+"""In thresholds: the most that a record adds to a mean surprise. So no upset can blind a key, and
+a channel is judged by its restless health and not by its faults."""
+RARE_SCORE, RARE_SQUARE = np.float32(0.7), np.float32(6)
+"""A record that is only rare scores up to the first, and half that at this squared distance."""
 LONGEST_AFTERMATH = np.float32(30)
 """In thresholds. With more, a gross fault would hide the next for thousands of records."""
 
 
 @compiled
-def score(series: Struct, channels: Structs, tuning: Struct) -> None:
+def score(series: Struct, channels: Structs, farthest: np.float32, tuning: Struct) -> None:
     """The evidence is the sum of each view's cubed share of its limit, over all channels.
 
     A channel counts for less until it has had time to show its range, which takes a smooth one
-    far longer than a noisy one.
+    far longer than a noisy one. `farthest` is how far out any channel is, in deviations.
     """
-    total = farthest = ZERO
+    total = ZERO
     gain, cap = _cube(series.sensitivity), _cube(tuning.cap)
+    usual = tuning.threshold * gain
     for j in range(len(channels)):
         channel = channels[j]
         unknown = tuning.youth / (min(series.experience, channel.followed) + tuning.block)
@@ -40,20 +47,18 @@ def score(series: Struct, channels: Structs, tuning: Struct) -> None:
         evidence = _evidence(channel, SPIKE, TIMING, ONE + channel.model_smoothness * unknown)
         evidence += _evidence(channel, TIMING, VIEWS, channel.youth)
         evidence = ZERO if channel.context else min(gain * evidence, np.float32(1e15))
-        channel.evidence = evidence if evidence < cap else np.sqrt(evidence * cap)
+        evidence = evidence if evidence < cap else np.sqrt(evidence * cap)
+        channel.block_surprise += np.sqrt(min(evidence / usual, CHANNEL_UPSET))
+        channel.evidence = evidence * channel.damping
         total += channel.evidence
-        farthest = max(farthest, ZERO if channel.context else channel.rarity)
+    series.block_surprise += np.sqrt(min(total / usual, 2 * series.surprise_factor, KEY_UPSET))
     if not series.threshold:
         _set_threshold(series, len(channels), tuning)
     series.score = np.cbrt(total / series.threshold)
     series.peak_score = max(series.peak_score, series.score)
     # Short of an alert, a far-out record still ranks above a usual one, however often they come.
-    farthest *= farthest * series.sensitivity * series.sensitivity
-    series.score = max(series.score, np.float32(0.7) * farthest / (farthest + np.float32(6)))
-    # One upset counts for only so much.
-    series.block_surprise += np.sqrt(
-        min(total / (tuning.threshold * gain), 2 * series.surprise_factor)
-    )
+    square = np.square(farthest * series.sensitivity)
+    series.score = max(series.score, RARE_SCORE * square / (square + RARE_SQUARE))
 
 
 @compiled
@@ -86,15 +91,25 @@ def pause(series: Struct, missed: float) -> None:
 
 
 @compiled
-def end_block(series: Struct, width: int, tuning: Struct) -> None:
-    """A key that spends much of its time surprised needs more evidence."""
-    rows = min(series.scored + 4 * tuning.block, SURPRISE_MEMORY * tuning.block)
-    series.surprise += (series.block_surprise - series.block_rows * series.surprise) / rows
+def end_block(series: Struct, channels: Structs, tuning: Struct) -> None:
+    """A channel that is often surprised counts for less. If many are, the key needs more too."""
+    for j in range(len(channels)):
+        _remember(channels[j], series, CALM_CHANNEL, tuning)
+        channels[j].damping = 1 / (1 + tuning.channel_surprise * channels[j].surprise ** 3)
+    _remember(series, series, CALM_KEY, tuning)
     for i in range(RECENT_SCORES - 1):
         series.recent_scores[i] = series.recent_scores[i + 1]
     series.recent_scores[RECENT_SCORES - 1] = series.peak_score * series.warm
-    series.peak_score = series.block_surprise = series.block_rows = 0
-    _set_threshold(series, width, tuning)
+    series.peak_score = series.block_rows = 0
+    _set_threshold(series, len(channels), tuning)
+
+
+@compiled
+def _remember(own: Struct, series: Struct, calm: int, tuning: Struct) -> None:
+    """Add the block to the mean surprise of the series or of a channel."""
+    rows = min(series.scored + calm * tuning.block, SURPRISE_MEMORY * tuning.block)
+    own.surprise += (own.block_surprise - series.block_rows * own.surprise) / rows
+    own.block_surprise = 0
 
 
 @compiled

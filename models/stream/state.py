@@ -35,7 +35,7 @@ NEVER = np.iinfo(np.int64).max
 
 LIVE, FROZEN = range(2)
 """A series' two models: the latest, and one kept from before a fault that is still there."""
-SPIKE, OFFSET, JITTER, SCATTER, PAIR, TIMING, JUMP, ACTIVITY, TREND, LEVEL, VIEWS = range(11)
+SPIKE, OFFSET, JITTER, SCATTER, PAIR, TIMING, JUMP, ACTIVITY, LEVEL, VIEWS = range(10)
 """The views of a channel; see `views`. Those from `JUMP` on are in the sensor's units."""
 NEW, STANDING = range(2)
 """A channel's two watches: on a new fault, and on one that has stood for long; see `reference`."""
@@ -92,7 +92,8 @@ CHANNEL = _struct(
     (("i4", VIEWS), "blocks"),
     # score
     ("f4", "smoothness model_smoothness youth"),
-    ("f4", "rarity evidence release"),  # a surprise is over once its evidence stays under `release`
+    ("f4", "surprise block_surprise damping"),  # as of the series; its evidence is times `damping`
+    ("f4", "evidence release"),  # a surprise is over once its evidence stays under `release`
     ("i4", "surprise_calm"),
     ("b1", "surprised fresh"),  # fresh: the incidents have not yet heard of it
     # drift
@@ -104,7 +105,7 @@ WATCH = _struct(
     ("i4", "model rows calm longest_calm"),
     ("i4", "side turns"),  # the residual's sign, and how often that has changed
     ("f4", "youth base_level base_residual base_activity pair_unit"),
-    ("f4", "activity offset bias mean_level deviation"),
+    ("f4", "activity offset level bias mean_level deviation"),
     ("f4", "latest size largest"),  # its leading measure: now, as a running mean, and at most
     (("f4", MEASURES), "unit typical"),
 )

@@ -15,14 +15,13 @@ away, for offsets too small for one record to show, and for the recent past."""
 
 WEIGHTS = (
     0.4,  # SPIKE: real machines often upset one record's relations
-    1.2,  # OFFSET: lasting, so seldom chance
+    1.3,  # OFFSET: lasting, so seldom chance
     1.6,  # JITTER: a mean of steps varies little in health
-    0.8,  # SCATTER: any large offset raises it too
+    0.75,  # SCATTER: any large offset raises it too
     1.25,  # PAIR: shared out among the channels
     2.2,  # TIMING: it is 0 inside the usual band
     0.75,  # JUMP: healthy machines step too
     1.2,  # ACTIVITY: a slow mean, and so steady
-    0.3,  # TREND: mostly the load or the weather
     0.95,  # LEVEL: it rises only while the value stays away
 )
 
@@ -54,19 +53,19 @@ class Tuning:
     # The score
     weights: tuple[float, ...] = WEIGHTS
     cap: float = 14  # past this many limits a channel counts by its root, so none drowns the rest
-    threshold: float = 205  # on the sum of the views' cubes: one at 6, or four at 3.7
+    threshold: float = 200  # on the sum of the views' cubes: one at 6, or four at 3.7
     surprise: float = 215  # how much more evidence is needed of a key that is often surprised
+    channel_surprise: float = 12000  # and of one such channel, so that it blinds no other
     youth: float = 380  # at this age for each unit of smoothness, a channel counts for a quarter
     aftermath: float = 0.5  # of a recent surprise's evidence that another must add, or it is echo
 
     # Incidents
     named: float = 0.3  # a channel is named if it has this share of the worst one's evidence
-    recovered: float = 0.3  # a channel is back at this share of its fault's size,
-    patience: int = 12  # once it has stayed there so long
+    patience: int = 10  # a channel must stay back so long, or a fault would close and open again
     critical_size: float = 2.2  # in limits; from here on, four pages in five are real
     critical_records: int = 30  # that a fault of that size must last for
     young: float = 1000  # at this age a key waits twice as long to page, and is done `learning`
-    routine: int = 6  # what has come and gone this often is normal: a daily job, within a week
+    routine: int = 9  # what has come and gone this often is normal; a daily job takes a third
     drift_size: float = 3  # in deviations; twice this is a warning, and four times is critical
 
     def record(self) -> NDArray[Any]:

@@ -7,7 +7,7 @@ Of its residual:
 
 Of its value:
 - `JUMP`: this record's step. `ACTIVITY`: the mean step.
-- `TREND`: how far it is from its baseline. `LEVEL`: how far it has stayed from there, unbroken.
+- `LEVEL`: how far it has stayed from its baseline, unbroken.
 - `TIMING`: how far outside what is usual at this hour, or how much too long it has been on.
 
 A view that measures a distance takes the lesser of two: from what the model expects, and from
@@ -16,6 +16,7 @@ what the channel has been lately. So a lasting change fades, and its end is no n
 
 import numpy as np
 
+from oddwatch.models.stream.residuals import FARTHEST
 from oddwatch.models.stream.state import (
     ACTIVITY,
     JITTER,
@@ -27,7 +28,6 @@ from oddwatch.models.stream.state import (
     SCATTER,
     SPIKE,
     TIMING,
-    TREND,
     VIEWS,
     ZERO,
     Struct,
@@ -43,13 +43,15 @@ _STAYED = ONE / STAYING
 
 
 @compiled
-def follow(channel: Struct, fit: Struct, tuning: Struct) -> None:
-    """Move the channel's running means on by one record, and set its views. -1 is for none."""
+def follow(channel: Struct, fit: Struct, tuning: Struct) -> np.float32:
+    """Move the channel's running means on by one record, and set its views. -1 is for none.
+
+    Gives how far out the channel is, in deviations and whatever its limits.
+    """
     for k in range(VIEWS):
         channel.views[k] = -1
-    channel.rarity = ZERO
     if channel.absent or not fit.active:
-        return
+        return ZERO
     _follow_residual(channel, fit, tuning)
     _follow_value(channel, fit, tuning)
     if fit.flat:  # with no scale, only lasting or a large share of the reading make a change odd
@@ -57,12 +59,12 @@ def follow(channel: Struct, fit: Struct, tuning: Struct) -> None:
             channel.views[k] = channel.views[k] if k == OFFSET else -1
         share = abs((channel.value - fit.centre) / np.float32(channel.origin + fit.centre))
         channel.views[SPIKE] = min(share, tuning.cap) if share < np.inf else ZERO
-        return
-    away = _distance(channel.value - fit.centre, channel.level_baseline - fit.centre) / fit.scale
-    channel.rarity = min(max(away, channel.views[SPIKE]), np.float32(1e4))
+        return ZERO
     if not np.isnan(fit.on):
         bar = fit.on if channel.on_run else (fit.on + fit.high) / 2  # so that it cannot flicker
         channel.views[TIMING] = _run(channel, channel.value > bar)
+    away = _distance(channel.value - fit.centre, channel.level_baseline - fit.centre) / fit.scale
+    return min(max(away, channel.views[SPIKE]), FARTHEST)
 
 
 @compiled
@@ -118,7 +120,7 @@ def _follow_value(channel: Struct, fit: Struct, tuning: Struct) -> None:
     rate = max(_BASELINE / np.float32(2), ONE / channel.followed)
     channel.usual_step += rate * (min(step, fit.scale + fit.scale) - channel.usual_step)
 
-    reach = tuning.outlier * max(channel.limit[JUMP], channel.limit[TREND])
+    reach = tuning.outlier * max(channel.limit[JUMP], channel.limit[LEVEL])
     level = within(channel.value, channel.level_fast, reach)
     channel.level_fast += max(_FAST, first) * (level - channel.level_fast)
     channel.level_medium += max(_MEDIUM, first) * (level - channel.level_medium)
@@ -127,7 +129,6 @@ def _follow_value(channel: Struct, fit: Struct, tuning: Struct) -> None:
     away = _distance(channel.level_fast - fit.centre, channel.level_baseline - fit.centre)
     channel.stayed = min(away, channel.stayed + _STAYED * (away - channel.stayed))
     channel.views[JUMP], channel.views[ACTIVITY] = step, channel.activity_slow
-    channel.views[TREND] = abs(channel.level_medium - channel.level_baseline)
     channel.views[LEVEL] = channel.stayed
 
 

@@ -218,6 +218,15 @@ def test_a_counter_is_watched_by_its_rate(seed):
     assert opened.channels[0].observed == pytest.approx(28, abs=4)
 
 
+def test_a_daily_total_whose_reset_is_averaged_over_two_records_stays_a_counter(seed):
+    values = machine(seed, 3000)
+    totals = values[:, 0].reshape(-1, 100).cumsum(axis=1)
+    totals[:, -1] *= 0.8
+    values[:, 0] = totals.ravel()
+    rate = Timeline(values[:2950]).pipeline.readings("pump")[0]
+    assert (rate.name, rate.observed) == ("a", pytest.approx(20, abs=4))
+
+
 def test_results_depend_neither_on_other_keys_nor_on_batch_size(seed):
     faults = [Fault("step", 1, 1500, 300), Fault("stuck", 1, 2500, 200, channel=1)]
     whole = Fleet(6, seed=seed, faults=faults).next(3000)

@@ -35,6 +35,16 @@ def test_a_lasting_step_is_one_incident_until_the_channel_returns(seed, channel,
     assert end < run.record(run.alerts[-1]) < end + 150
 
 
+def test_a_step_that_only_the_level_shows_pages_once_and_its_end_is_no_incident(seed):
+    values = machine(seed, 15_500)
+    values[:, 2] = np.random.default_rng(seed).normal(size=15_500)
+    values[:4000, 2] += 1000 * np.sin(np.linspace(0, 20 * np.pi, 4000))  # the model's scale
+    values[14_000:14_720, 2] += 2000
+    run = Timeline(values, period=10)
+    assert changes(run) == [("anomaly", "warning"), ("anomaly", "critical"), "recovered"]
+    assert (len(run.having(page=True)), run.record(run.alerts[-1]) // 100) == (1, 147)
+
+
 def test_a_critical_fault_pages_once_and_stands_as_a_warning_after_a_day(seed):
     values = machine(seed, 5000 + 32 * DAY)
     values[5000:, 2] += 8
@@ -92,6 +102,13 @@ def test_slow_wear_escalates_with_its_size(seed, period, records):
     assert changes(run)[:3] == [("drift", "info"), ("drift", "warning"), ("drift", "critical")]
     assert [(c.name, c.symptom) for c in run.alerts[0].channels] == [("d", "high")]
     assert not run.having(reason="recovered")
+
+
+def test_a_swing_of_some_hours_is_no_wear_to_warn_of(seed):
+    values = machine(seed, 40_000)
+    values[:, 3] = np.random.default_rng(seed).normal(size=40_000)
+    values[30_000:36_000, 3] += 8 * np.sin(np.linspace(0, np.pi, 6000)) ** 2
+    assert {a.severity for a in Timeline(values, period=10).having(kind="drift")} == {"info"}
 
 
 def test_wear_in_a_machine_that_often_stops_pages_too(seed):

@@ -151,15 +151,20 @@ def test_a_young_key_is_slower_to_page(period):
     assert MINUTE <= old.pages[0] <= 12 * HOUR
 
 
-def routine():
+def routine(every=DAY + HOUR):
     key = Key()
-    for _ in range(TUNING.routine + 3):
-        key.stay(5 * MINUTE, a=fault(LARGE)).stay(DAY)
+    for turn in range(TUNING.routine + 3):
+        key.look(turn * every // key.period - key.record)
+        key.stay(5 * MINUTE, a=fault(LARGE)).stay(MINUTE)
     return key
 
 
 def test_what_keeps_coming_and_going_is_told_at_least_three_times_and_then_no_more():
     assert 3 <= [status for status, *_ in routine().story].count("open") == TUNING.routine
+
+
+def test_a_job_at_the_same_time_each_day_is_told_three_times():
+    assert [status for status, *_ in routine(DAY).story].count("open") == 3
 
 
 @pytest.mark.parametrize(
@@ -184,6 +189,11 @@ def test_wear_escalates_with_its_size_and_pages_once():
     ]
     assert len(key.pages) == 1
     assert key.stay(MINUTE).story[-1] == ("resolved", "drift", "recovered")
+
+
+def test_a_large_drift_in_a_fast_key_does_not_wait_hours_for_its_warning():
+    key = Key().stay(15 * MINUTE, drift={"a": 3 * TUNING.drift_size})
+    assert key.story == [("open", "drift", "info"), ("update", "drift", "warning")]
 
 
 def test_a_stuck_sensor_that_goes_missing_has_not_recovered():
