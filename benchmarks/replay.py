@@ -16,6 +16,7 @@ its first window; its best of three counts. It gets a pair as one row, and at mo
 """
 
 import argparse
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -67,7 +68,7 @@ DRILLS = [(1, 8, 100_000), (1, 300, 5_000), (30, 8, 2_000), (200, 38, 5_000)]
 REPORTS = {"report-rows": (20, 50_000), "report-keys": (2_000, 500)}
 
 
-LAUNCHER = ProcessPoolExecutor(1)
+LAUNCHER = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
 """A command's peak memory starts at its parent's, so its parent is forked while this is small."""
 
 

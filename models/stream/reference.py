@@ -29,11 +29,9 @@ from oddwatch.models.stream.state import (
     entry,
     within,
 )
-from oddwatch.models.stream.tuning import BASELINE, FAST, MEDIUM, SLOW
+from oddwatch.models.stream.tuning import BACK, BASELINE, FAST, MEDIUM, NEAREST, SLOW, UNSURE_BACK
 
 RESIDUAL, LEVEL, NOISE, SCHEDULE = range(MEASURES)
-BACK, UNSURE_BACK, NEAREST = (0.3, 3.3), (0.09, 1.7), 0.7
-"""A channel is back under this share of its fault's size and this many limits, or at `NEAREST`."""
 
 
 @entry

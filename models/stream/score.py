@@ -16,18 +16,10 @@ from oddwatch.models.stream.state import (
     Structs,
     compiled,
 )
-from oddwatch.models.stream.tuning import BASELINE
+from oddwatch.models.stream.tuning import BASELINE, CALM_CHANNEL, CALM_KEY, SURPRISE_MEMORY
 
-SURPRISE_MEMORY, CALM_KEY, CALM_CHANNEL = 128, 4, 36
-"""In blocks: how long surprises count, and the calm past that a new key or channel is taken to have
-had. A channel's is long, or its first fault would hide itself."""
-KEY_UPSET, CHANNEL_UPSET = np.float32(30), np.float32(0.15)
-"""In thresholds: the most that a record adds to a mean surprise. So no upset can blind a key, and
-a channel is judged by its restless health and not by its faults."""
 RARE_SCORE, RARE_SQUARE = np.float32(0.7), np.float32(6)
 """A record that is only rare scores up to the first, and half that at this squared distance."""
-LONGEST_AFTERMATH = np.float32(30)
-"""In thresholds. With more, a gross fault would hide the next for thousands of records."""
 
 
 @compiled
@@ -48,10 +40,10 @@ def score(series: Struct, channels: Structs, farthest: np.float32, tuning: Struc
         evidence += _evidence(channel, TIMING, VIEWS, channel.youth)
         evidence = ZERO if channel.context else min(gain * evidence, np.float32(1e15))
         evidence = evidence if evidence < cap else np.sqrt(evidence * cap)
-        channel.block_surprise += np.sqrt(min(evidence / usual, CHANNEL_UPSET))
+        channel.block_surprise += np.sqrt(min(evidence / usual, tuning.channel_upset))
         channel.evidence = evidence * channel.damping
         total += channel.evidence
-    series.block_surprise += np.sqrt(min(total / usual, 2 * series.surprise_factor, KEY_UPSET))
+    series.block_surprise += np.sqrt(min(total / usual, 2 * series.surprise_factor, tuning.upset))
     if not series.threshold:
         _set_threshold(series, len(channels), tuning)
     series.score = np.cbrt(total / series.threshold)
@@ -133,7 +125,7 @@ def find_surprises(series: Struct, channels: Structs, tuning: Struct) -> bool:
         else:
             news, worst = news + channel.evidence, max(worst, channel.evidence)
     series.aftermath = max(series.aftermath * np.float32(1 - 2 / BASELINE), known)
-    series.aftermath = min(series.aftermath, LONGEST_AFTERMATH * series.threshold)
+    series.aftermath = min(series.aftermath, tuning.upset * series.threshold)
     if news < series.threshold + tuning.aftermath * series.aftermath:
         return False
     least = min(tuning.named * worst, max(series.threshold, tuning.named**2 * worst))

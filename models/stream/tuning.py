@@ -13,6 +13,14 @@ FAST, MEDIUM, STAYING, SLOW, BASELINE = 4, 16, 48, 64, 512
 """The time constants of the running means: for brief events, for noise, for a level that stays
 away, for offsets too small for one record to show, and for the recent past."""
 
+SURPRISE_MEMORY, CALM_KEY, CALM_CHANNEL = 128, 4, 36
+"""In blocks: how long surprises count, and the calm past that a new key or channel is taken to have
+had. A channel's is long, or its first fault would hide itself."""
+
+BACK, UNSURE_BACK, NEAREST = (0.3, 3.3), (0.09, 1.7), 0.7
+"""A channel is back once it is under this share of its fault's size and under so many limits, or
+under `NEAREST` limits. The stricter pair is for faults that may seem to end by chance."""
+
 WEIGHTS = (
     0.4,  # SPIKE: real machines often upset one record's relations
     1.3,  # OFFSET: lasting, so seldom chance
@@ -56,6 +64,8 @@ class Tuning:
     threshold: float = 200  # on the sum of the views' cubes: one at 6, or four at 3.7
     surprise: float = 215  # how much more evidence is needed of a key that is often surprised
     channel_surprise: float = 12000  # and of one such channel, so that it blinds no other
+    upset: float = 30  # in thresholds: a larger one makes a key no warier, so none can blind it
+    channel_upset: float = 0.15  # small, so that a channel is judged by its health, not its faults
     youth: float = 380  # at this age for each unit of smoothness, a channel counts for a quarter
     aftermath: float = 0.5  # of a recent surprise's evidence that another must add, or it is echo
 
