@@ -1,10 +1,14 @@
 import os
+import sys
 import uuid
 
 import pytest
 
 from tests.broker import Broker, NoBroker
 from tests.missing import PREFIX, missing
+
+# `torch.optim` would load this GPU compiler, which prints a page of leaks when Python ends.
+sys.modules["triton"] = None
 
 
 @pytest.fixture(scope="session")
