@@ -77,6 +77,7 @@ def _move_origin(series: Series, memory: Memory, j: int, step: float) -> None:
     state["aftermath"] = 0
     channel["origin"] += step
     channel["value"] -= step
+    series.watches["level"][j] -= step
     series.arrays.trace[series.slot, :, :, j] -= step
     calm(series, j, oldest_watch(series, j))
     channel["last"] = channel["value"]

@@ -34,7 +34,7 @@ WORSE = 2
 REMEMBERED, REMEMBERED_FOR = 32, 60 * DAY
 """Of the incidents that came and went: long enough for a weekly job."""
 DAILY, PUNCTUAL = 3, 15 * MINUTE
-"""One that began at this time of day, give or take the second, counts as so many of them."""
+"""One that began within `PUNCTUAL` of this time of day counts as `DAILY` of them."""
 _FAULTS = "held", "anomaly", "shift"
 _UNSTEADY = {"noisy", "unrelated"}
 """These symptoms look alike, and take longer to tell from a step."""

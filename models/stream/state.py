@@ -92,7 +92,7 @@ CHANNEL = _struct(
     (("i4", VIEWS), "blocks"),
     # score
     ("f4", "smoothness model_smoothness youth"),
-    ("f4", "surprise block_surprise damping"),  # as of the series; its evidence is times `damping`
+    ("f4", "surprise block_surprise damping"),  # as for the series, and what they make it count
     ("f4", "evidence release"),  # a surprise is over once its evidence stays under `release`
     ("i4", "surprise_calm"),
     ("b1", "surprised fresh"),  # fresh: the incidents have not yet heard of it

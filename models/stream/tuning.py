@@ -64,7 +64,7 @@ class Tuning:
     threshold: float = 200  # on the sum of the views' cubes: one at 6, or four at 3.7
     surprise: float = 215  # how much more evidence is needed of a key that is often surprised
     channel_surprise: float = 12000  # and of one such channel, so that it blinds no other
-    upset: float = 30  # in thresholds: a larger one makes a key no warier, so none can blind it
+    upset: float = 30  # thresholds; a larger one adds no more surprise or aftermath, or it blinds
     channel_upset: float = 0.15  # small, so that a channel is judged by its health, not its faults
     youth: float = 380  # at this age for each unit of smoothness, a channel counts for a quarter
     aftermath: float = 0.5  # of a recent surprise's evidence that another must add, or it is echo
