@@ -36,12 +36,12 @@ def take(channel: Struct, fit: Struct, reading: float, time: int, may_change: bo
         _count_run(channel, reading == previous)
         reset = channel.counter and 0 <= reading < previous / 2
         channel.rises += reading > previous
-        # A reset makes up for one fall, since a logger that averages shows it in two steps.
-        channel.falls += -1 if reset else reading < previous
-        # Once a counter, it survives a few glitches.
-        counter = channel.rises >= COUNTER_RISES and channel.falls <= channel.counter * (
-            2 + channel.rises // 1000
-        )
+        channel.falls += reading < previous and not reset
+        channel.resets += reset
+        # Once a counter, it survives a few glitches, and a fall with each reset that is not too
+        # frequent: a logger that averages shows a reset in two steps.
+        allowed = 2 + channel.rises // 1000 + min(channel.resets, channel.rises // COUNTER_RISES)
+        counter = channel.rises >= COUNTER_RISES and channel.falls <= channel.counter * allowed
         if counter != channel.counter and may_change:
             channel.counter, channel.restarted = counter, channel.seen
             channel.falls += channel.rises * (not counter)

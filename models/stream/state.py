@@ -70,7 +70,7 @@ SERIES = _struct(
 CHANNEL = _struct(
     # readings
     ("f8", "origin reading before"),
-    ("i8", "reading_time seen restarted rises falls"),
+    ("i8", "reading_time seen restarted rises falls resets"),
     ("i8", "changes run longest_run gone longest_gone"),  # of equal values, and of none
     ("f4", "value"),  # less the origin, or NaN
     ("b1", "counter stuck idle missing"),  # idle: accepted as stuck or missing

@@ -24,7 +24,9 @@ one takes in so few that the channel would go unwatched for weeks."""
 AFTER_A_STOP = 128
 """The records that a machine gets to settle, before it is held against what it was at its stop."""
 
-_READINGS = "origin reading before reading_time seen restarted rises falls counter value expected"
+_READINGS = (
+    "origin reading before reading_time seen restarted rises falls resets counter value expected"
+)
 
 Chosen = Collection[str] | None
 """Some channels, or all."""

@@ -218,6 +218,12 @@ def test_a_counter_is_watched_by_its_rate(seed):
     assert opened.channels[0].observed == pytest.approx(28, abs=4)
 
 
+def test_a_bursty_channel_that_began_by_rising_is_no_counter(seed):
+    values = machine(seed, 1000)
+    values[:, 0] = np.r_[np.arange(40) / 40, np.random.default_rng(seed).exponential(size=960)]
+    assert Timeline(values).pipeline.readings("pump")[0].observed == pytest.approx(values[-1, 0])
+
+
 def test_a_daily_total_whose_reset_is_averaged_over_two_records_stays_a_counter(seed):
     values = machine(seed, 3000)
     totals = values[:, 0].reshape(-1, 100).cumsum(axis=1)
