@@ -3,7 +3,7 @@ life: how far a channel's slow mean has moved, both in itself and given the othe
 
 import numpy as np
 
-from oddwatch.models.stream.defaults import DAY
+from oddwatch.models.stream.defaults import DAY, HOUR
 from oddwatch.models.stream.errors import inverse
 from oddwatch.models.stream.state import (
     ZERO,
@@ -69,9 +69,9 @@ def measure(
 ) -> bool:
     """At the end of a block, set each channel's `drift`. True if one has begun to drift.
 
-    It rises over a tenth of the key's age, or a day, and falls at once. So a swing is no wear.
+    It rises over some hours, or a tenth of the key's age, and falls at once: a swing is no wear.
     """
-    span = min(series.count / 10, DAY / (series.period + 1))
+    span = min(series.count / 10, tuning.drift_hours * HOUR / (series.period + 1))
     rate, found = min(series.block_rows / (span + 1), 1), False
     for j in range(len(channels)):
         channel, fit = channels[j], fits[j]

@@ -77,6 +77,7 @@ class Tuning:
     young: float = 1000  # at this age a key waits twice as long to page, and is done `learning`
     routine: int = 9  # what has come and gone this often is normal; a daily job takes a third
     drift_size: float = 3  # in deviations; twice this is a warning, and four times is critical
+    drift_hours: float = 3  # that it takes to build up; longer delays the page for fast wear
 
     def record(self) -> NDArray[Any]:
         """The constants as compiled code takes them."""

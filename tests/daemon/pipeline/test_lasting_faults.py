@@ -104,11 +104,23 @@ def test_slow_wear_escalates_with_its_size(seed, period, records):
     assert not run.having(reason="recovered")
 
 
+def test_wear_that_takes_only_days_pages_within_hours_of_reaching_its_size(seed):
+    values = machine(seed, 14 * DAY)
+    values[:, 3] = np.random.default_rng(seed).normal(size=len(values))
+    values[10 * DAY :, 3] += np.linspace(0, 24, 4 * DAY)  # 12 deviations after two days
+    assert (run := by_minute(values)).record(run.having(page=True)[0]) < 12.75 * DAY
+
+
 def test_a_swing_of_some_hours_is_no_wear_to_warn_of(seed):
     values = machine(seed, 40_000)
     values[:, 3] = np.random.default_rng(seed).normal(size=40_000)
-    values[30_000:36_000, 3] += 8 * np.sin(np.linspace(0, np.pi, 6000)) ** 2
-    assert {a.severity for a in Timeline(values, period=10).having(kind="drift")} == {"info"}
+    values[30_000:33_600, 3] += 8 * np.sin(np.linspace(0, np.pi, 3600)) ** 2
+    told, with_no_wait = (
+        {a.severity for a in Timeline(values, period=10, tuning=tuning).having(kind="drift")}
+        for tuning in ({}, {"drift_hours": 0})
+    )
+    assert told <= {"info"}
+    assert told < with_no_wait
 
 
 def test_wear_in_a_machine_that_often_stops_pages_too(seed):
