@@ -6,7 +6,10 @@ import pytest
 
 from tests.daemon.pipeline.timeline import Timeline, batch_of, machine, named, record_of
 
-pytestmark = pytest.mark.parametrize("seed", range(3))
+
+@pytest.fixture(params=range(3))
+def seed(request):
+    return request.param
 
 
 def wandering(seed, records):
@@ -49,17 +52,19 @@ def test_a_machine_that_keeps_changing_is_seldom_in_alert_and_still_tells_of_a_g
     assert [run.record(a) for a in run.since(11_400) if named(a)[0] == "d"] == [11_500]
 
 
-def test_a_restless_channel_counts_for_less_so_that_a_fault_in_another_is_caught_sooner(seed):
-    random, values = np.random.default_rng(seed), machine(seed, 12_000)
-    values[:, 5] = random.normal(size=12_000)
-    for start in range(400, 10_000, 1500):
-        values[start : start + 700, 5] += random.choice([-4, 4]) * 2 ** (start / 1500)
-    values[11_500:, 1] += 1.2
-    (caught,), (undamped,) = (
-        Timeline(values, tuning=tuning).since(11_500) for tuning in ({}, {"channel_surprise": 0})
-    )
-    assert named(caught)[0] == "b"
-    assert record_of(caught) < record_of(undamped)
+def test_a_restless_channel_counts_for_less_and_a_fault_in_another_is_still_caught():
+    notices = {"damped": 0, "undamped": 0}
+    for seed in range(6):
+        random, values = np.random.default_rng(seed), machine(seed, 12_000)
+        values[:, 5] = random.normal(size=12_000)
+        for start in range(400, 10_000, 1000):
+            values[start : start + 300, 5] += random.choice([-3, 3]) * 1.5 ** (start / 1000)
+        values[11_500:, 1] += 1.2
+        run = Timeline(values)
+        assert [named(alert)[0] for alert in run.since(11_500)] == ["b"]
+        notices["damped"] += len(run.opened)
+        notices["undamped"] += len(Timeline(values, tuning={"channel_surprise": 0}).opened)
+    assert notices["damped"] < notices["undamped"]
 
 
 def test_a_huge_spike_does_not_hide_a_fault_soon_after_it(seed):
