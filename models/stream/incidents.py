@@ -62,6 +62,7 @@ class Observation(NamedTuple):
     record: int  # how many the series has had
     youth: float = 1  # how many times the usual evidence the key needs for being young,
     surprise_factor: float = 1  # and for being often surprised
+    period: int = 0  # the usual time between its records
     new: Faults = _NONE  # a channel that is here, and in no incident, has just been surprised
     standing: Faults = _NONE  # those of incidents that have become steady
     drift: Mapping[str, float] = _NONE
@@ -201,8 +202,10 @@ class Machine(msgspec.Struct):
                 for other in self.open:
                     other.stirred = seen.record
                 return
+        # With only a few records a day, faults share a time of day by chance.
+        daily = DAILY if seen.period * tuning.routine < DAY else 1
         alike = sum(
-            DAILY if _same_time_of_day(incident.time - past.began) else 1
+            daily if _same_time_of_day(incident.time - past.began) else 1
             for past in self.past
             if seen.time - past.time < REMEMBERED_FOR
             and WORSE**-0.5 <= lead.deviation / (past.deviations.get(name) or -1) <= WORSE**0.5

@@ -49,6 +49,7 @@ def observe(arrays: Arrays, slot: int, names: Sequence[str], tuning: Tuning) -> 
         record=int(state["count"]),
         youth=1 + tuning.young / (float(state["experience"]) + tuning.block),
         surprise_factor=float(state["surprise_factor"]),
+        period=int(state["period"]),
         new=faults(watches[:, NEW]),
         standing=faults(watches[:, STANDING]),
         drift=dict(zip(having(some), drift[some].tolist(), strict=True)),

@@ -151,8 +151,9 @@ def test_a_young_key_is_slower_to_page(period):
     assert MINUTE <= old.pages[0] <= 12 * HOUR
 
 
-def routine(every=DAY + HOUR):
+def routine(every=DAY + HOUR, **seen):
     key = Key()
+    key.evidence = seen
     for turn in range(TUNING.routine + 3):
         key.look(turn * every // key.period - key.record)
         key.stay(5 * MINUTE, a=fault(LARGE)).stay(MINUTE)
@@ -165,6 +166,11 @@ def test_what_keeps_coming_and_going_is_told_at_least_three_times_and_then_no_mo
 
 def test_a_job_at_the_same_time_each_day_is_told_three_times():
     assert [status for status, *_ in routine(DAY).story].count("open") == 3
+
+
+def test_the_faults_of_a_key_that_reports_once_a_day_are_not_taken_for_a_daily_job():
+    story = routine(DAY, period=DAY).story
+    assert [status for status, *_ in story].count("open") == TUNING.routine
 
 
 @pytest.mark.parametrize(
