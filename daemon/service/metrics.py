@@ -91,6 +91,10 @@ class Metrics:
         for alert in alerts:
             self.alerts.labels(alert.status, alert.severity).inc()
 
+    def use_walk(self, keys: list[KeyStatus]) -> None:
+        """Take a walk over the keys that was made anyway. While they come, `publish` makes none."""
+        self._keys, self._next_walk = keys, self._clock() + 2 * len(keys) / KEYS_A_SECOND
+
     def publish(self, pipeline: Pipeline) -> None:
         """Summarise the pipeline if that is due. Call on every turn of the pipeline's thread."""
         if (now := self._clock()) < self._next_publish:

@@ -1,6 +1,9 @@
 """A replica's report of every key and open incident."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, get_args
+
+from msgspec import Raw
 
 from oddwatch.connectors.log import CHUNK_BYTES, OutMessage
 from oddwatch.daemon.live.status.schema import Page, encode
@@ -27,17 +30,17 @@ def report(
     messages = []
     for partition, items in shares.items():
         pages = list(_paged(items))
-        for number, page in enumerate(pages):
-            listed = [item for item in page if isinstance(item, KeyStatus)]
-            opened = [item for item in page if isinstance(item, OpenIncident)]
-            value = encode(Page(partition, number, len(pages), now, listed, opened, backlog))
-            messages.append(OutMessage(topic, f"{partition}/{number}".encode(), value, 0))
+        for number, (listed, opened) in enumerate(pages):
+            page = Page(partition, number, len(pages), now, listed, opened, backlog)
+            messages.append(OutMessage(topic, f"{partition}/{number}".encode(), encode(page), 0))
     return messages
 
 
-def _paged(items: list[Item]) -> Iterator[list[Item]]:
-    if len(items) <= 1 or len(encode(items)) <= CHUNK_BYTES:
-        yield items
+def _paged(items: list[Item]) -> Iterator[tuple[Any, Any]]:
+    """Each page's keys and its incidents, already encoded."""
+    parts = [encode([each for each in items if type(each) is kind]) for kind in get_args(Item)]
+    if len(items) <= 1 or sum(map(len, parts)) <= CHUNK_BYTES:
+        yield Raw(parts[0]), Raw(parts[1])
     else:
         yield from _paged(items[: len(items) // 2])
         yield from _paged(items[len(items) // 2 :])

@@ -38,6 +38,7 @@ class Reporter:
             if self.is_due(now):
                 self._next = now + report_seconds(len(partition_of))
                 keys, incidents = pipeline.status(), pipeline.open_incidents()
+                self._replica.metrics.use_walk(keys)
                 time = self._replica.clock.micros()
                 found += pages.report(
                     self._topic, self._partitions, partition_of, keys, incidents, time, backlog
