@@ -24,6 +24,7 @@ _ADAM_EPSILON = 1e-8
 # Torch rounds the ragged end of a vectorised loop differently. With no ragged end, a model's
 # weights do not depend on where in a stack it stands.
 _VECTOR = 64
+_relu_slope = torch.ops.aten.threshold_backward.grad_input
 
 
 class Plan(NamedTuple):
@@ -137,7 +138,7 @@ class Stack:
                 if depth:
                     delta = torch.bmm(self._parts[2 * depth], delta, out=deltas[depth - 1])
                     if depth % 2:
-                        delta.mul_(inputs[depth].sign_())  # ReLU's slope
+                        _relu_slope(delta, inputs[depth], 0, grad_input=delta)
 
         return differentiate
 
@@ -146,23 +147,22 @@ class Stack:
     def train(self, rows: Tensor, plan: Plan) -> None:
         """Alternate between the mask, over all of a model's rows, and Adam steps (section 3.2)."""
         random = np.random.default_rng(plan.seed)
-        batch = min(plan.batch, rows.shape[1])
-        epoch = rows.shape[1] // batch
+        (models, count, width), batch = rows.shape, min(plan.batch, rows.shape[1])
+        epoch, gradient, mask = count // batch, self._gradient, None
         mean, square = torch.zeros_like(self._flat), torch.zeros_like(self._flat)
-        mask, taken, gradient = (
-            None,
-            rows.new_empty(len(rows), batch, rows.shape[2]),
-            self._gradient,
-        )
-        differentiate = self._differentiator(taken)
+        # Rows are picked from one long table, which is several times faster than from a stack.
+        table, taken = rows.reshape(-1, width), rows.new_empty(models * batch, width)
+        firsts = np.arange(models)[:, None] * count
+        differentiate = self._differentiator(taken.view(models, batch, width))
         for step in range(plan.steps):
             if plan.trim and step % (plan.mask_every or epoch) == 0:
-                mask = top_k_mask(self.error(rows), plan.trim, plan.form)
+                mask = top_k_mask(self.error(rows), plan.trim, plan.form).flatten(0, 1)
             if step % epoch == 0:
-                order = self.tensor(random.permutation(rows.shape[1])).split(batch)
-            chosen = order[step % epoch]
-            torch.index_select(rows, 1, chosen, out=taken)
-            differentiate(None if mask is None else mask.index_select(1, chosen))
+                order = random.permutation(count)[: epoch * batch].reshape(epoch, 1, batch)
+                places = self.tensor((firsts + order).reshape(epoch, -1))
+            chosen = places[step % epoch]
+            torch.index_select(table, 0, chosen, out=taken)
+            differentiate(None if mask is None else mask[chosen].view(models, batch, -1))
 
             rate = plan.rate / (1 - _ADAM_BETAS[0] ** (step + 1))
             rate *= math.sqrt(1 - _ADAM_BETAS[1] ** (step + 1))

@@ -169,8 +169,8 @@ def _match(
         if row >= len(cells.message) or cell + size > len(cells.kind):
             return rows
         own = table.holes[_at(start + hole)]
-        if own["takes"] == JSON_VALUE:  # as a constant, it compiles to less
-            at = _read_text(JSON_VALUE, data, at, cells, _at(cell + hole))
+        if own["takes"] == JSON_VALUE:
+            at = _read_json(data, at, cells, _at(cell + hole))
         elif own["takes"] < AVRO_DOUBLE:
             at = _read_text(own["takes"], data, at, cells, _at(cell + hole))
         else:
@@ -240,6 +240,16 @@ def _past_text(table: Table, hole: int, data: Bytes, at: int, end: int) -> int:
         return -1
     ours, theirs = table.text.ctypes.data + start, data.ctypes.data + at
     return -1 if _memcmp(ours, theirs, stop - start) else at + stop - start
+
+
+@_inner
+def _read_json(data: Bytes, at: int, cells: Cells, cell: int) -> int:
+    """`_read_text`, with a short way for the usual short number."""
+    stop, value, _ = _number(data, at)
+    if value != value or not _ENDS[_BARE, data[_at(stop)]]:
+        return _read_text(JSON_VALUE, data, at, cells, cell)
+    cells.kind[cell], cells.value[cell] = NUMBER, value
+    return stop
 
 
 @_inner

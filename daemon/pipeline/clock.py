@@ -126,7 +126,7 @@ def limits(clocks: Structs) -> NDArray[np.float64]:
 
 
 def dump(clock: Any) -> dict[str, Any]:
-    return {name: clock[name].item() for name, _ in _STORED}
+    return {name: value for (name, _), value in zip(_STORED, clock.item(), strict=False)}
 
 
 def load(clock: Any, stored: dict[str, Any]) -> None:

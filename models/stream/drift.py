@@ -53,13 +53,20 @@ def fit(
 
 
 @compiled
-def follow(channel: Struct, fit: Struct, value: np.float32, period: int, tuning: Struct) -> None:
+def rate_at(period: int) -> np.float32:
+    """Of the slow mean. It spans a week at most, unless that is only a few records."""
+    return np.float32(max(2 / BASELINE, min(period / (7 * DAY), 1 / MEDIUM)))
+
+
+@compiled
+def follow(
+    channel: Struct, fit: Struct, value: np.float32, rate: np.float32, tuning: Struct
+) -> None:
     """A channel that is missing or at fault counts as `value`, so that it drags no other along."""
     if not (channel.absent or channel.watched):
         value = channel.value
     if abs(value - channel.drift_mean) > tuning.outlier * (fit.drift_scale or fit.scale):
         return  # a stop or a spike
-    rate = np.float32(max(2 / BASELINE, min(period / (7 * DAY), 1 / MEDIUM)))
     channel.drift_mean += rate * (value - channel.drift_mean)
 
 

@@ -52,7 +52,7 @@ class Trace(NamedTuple):
 def fault(watch: Struct, channel: Struct, fits: Structs, sensitivity: float) -> Fault:
     """`fits` are the channel's, by model."""
     fit, typical = fits[watch["model"]], watch["typical"].tolist()
-    del typical[reference.LEVEL]
+    del typical[reference.VALUE]
     in_range = fit["low"] <= watch["mean_level"] <= fit["high"] and not channel["absent"]
     return Fault(
         away=bool(watch["away"]),
@@ -72,7 +72,7 @@ def _symptom(watch: Struct, channel: Struct, fit: Struct) -> Symptom:
         view = int(_shares(channel).argmax())
         found = _SYMPTOMS.get(view)
         off = channel["value"] - watch["base_level"] if view in (LEVEL, JUMP) else off
-    elif (lead := reference.leading(watch)) == reference.LEVEL:
+    elif (lead := reference.leading(watch)) == reference.VALUE:
         off = watch["mean_level"] - watch["base_level"]
     elif lead == reference.SCHEDULE:
         found = "timing"

@@ -139,7 +139,6 @@ def _take(
         )
     # The trainer reads the window in place.
     may_change = rows.mode[row] == USE and series.next_switch == NEVER
-    first = second = 0
     for j in range(len(channels)):
         channel = channels[j]
         reading = rows.values[row, columns[j]] if columns[j] >= 0 else np.nan
@@ -153,10 +152,11 @@ def _take(
         channel.absent = np.isnan(channel.value) or channel.stuck or channel.idle
         if paused or channel.missing:  # no step leads across a pause
             channel.age = 0
-        first += j < options.split and not channel.gone
-        second += j >= options.split and not channel.gone
-    lone = options.split > 0 and (first > 0) != (second > 0)
-    series.unpaired_run = series.unpaired_run + 1 if lone else 0
+    first = second = 0
+    for j in range(len(channels) if options.split else 0):
+        first += j < options.split and not channels[j].gone
+        second += j >= options.split and not channels[j].gone
+    series.unpaired_run = series.unpaired_run + 1 if (first > 0) != (second > 0) else 0
     series.warm |= series.ready and (
         series.count >= options.warmup or time - series.born >= options.warmup_time
     )
@@ -210,7 +210,7 @@ def _judge(
     if not series.ready:
         return 0
     news = series.warm and score.find_surprises(series, channels, tuning)
-    place = series.scored % TRACE
+    place, drift_rate = series.scored % TRACE, drift.rate_at(series.period)
     arrays.trace_time[slot, place] = time
     for j in range(len(channels)):
         channel = channels[j]
@@ -224,7 +224,7 @@ def _judge(
             expected = reference.expected(arrays.watches[slot, j], channel)
         if series.warm and not series.unpaired_run:  # a feed that is away is `silent`
             news |= readings.check(channel, time, options.can_stick)
-        drift.follow(channel, fit[LIVE, j], expected, series.period, tuning)
+        drift.follow(channel, fit[LIVE, j], expected, drift_rate, tuning)
         arrays.trace[slot, place, 0, j] = channel.value
         arrays.trace[slot, place, 1, j] = expected
 
@@ -234,7 +234,7 @@ def _judge(
             peaks = arrays.peaks[slot, j]
             limits.end_block(channels[j], fit[LIVE, j], peaks, series.count, tuning, work[0])
         news |= drift.measure(series, channels, fit[LIVE], arrays.drift[slot], tuning)
-        score.end_block(series, channels, tuning)
+        score.end_block(series, channels, tuning)  # last, as it begins the next block
     return CHECK * (news or series.count >= series.next_check or time >= series.check_by)
 
 
@@ -247,7 +247,9 @@ def _learn(arrays: Arrays, slot: int, time: int) -> int:
     rows, times = arrays.window[slot], arrays.window_time[slot]
     channels, present = arrays.channels[slot], False
     for j in range(len(channels)):
-        present |= not channels[j].absent
+        if not channels[j].absent:
+            present = True
+            break
     if present:
         window.add(rows, times, series.learned, time, channels, pending)
     series.learned, series.count = series.learned + present, series.count + 1

@@ -34,6 +34,7 @@ def take(channel: Struct, fit: Struct, reading: float, time: int, may_change: bo
     channel.reading, channel.reading_time = reading, time
     if channel.seen:
         _count_run(channel, reading == previous)
+    if channel.seen and (channel.counter or not channel.falls):  # else it can never be one
         reset = channel.counter and 0 <= reading < previous / 2
         channel.rises += reading > previous
         channel.falls += reading < previous and not reset

@@ -7,11 +7,12 @@ largest during the fault gives its size and its symptom, and says when the chann
 
 import numpy as np
 
-from oddwatch.models.stream import calendar, state
+from oddwatch.models.stream import calendar
 from oddwatch.models.stream.state import (
     ACTIVITY,
     JITTER,
     JUMP,
+    LEVEL,
     LIVE,
     MEASURES,
     NEW,
@@ -31,7 +32,7 @@ from oddwatch.models.stream.state import (
 )
 from oddwatch.models.stream.tuning import BACK, BASELINE, FAST, MEDIUM, NEAREST, SLOW, UNSURE_BACK
 
-RESIDUAL, LEVEL, NOISE, SCHEDULE = range(MEASURES)
+RESIDUAL, VALUE, NOISE, SCHEDULE = range(MEASURES)
 
 
 @entry
@@ -48,11 +49,11 @@ def start(watch: Struct, channel: Struct, tuning: Struct) -> None:
     watch.deviation = abs(channel.value - watch.base_level)
     change = 0.4 * channel.limit[SPIKE] if channel.gain[JITTER] else np.float32(3)
     watch.unit[RESIDUAL] = change + channel.limit[OFFSET]
-    watch.unit[LEVEL] = 2 * channel.limit[state.LEVEL] + channel.limit[JUMP] / 2
+    watch.unit[VALUE] = 2 * channel.limit[LEVEL] + channel.limit[JUMP] / 2
     if channel.limit[JUMP] == np.inf:  # it has never moved, so its reading is the only scale
-        watch.unit[LEVEL] = abs(channel.origin + watch.base_level) / 4 or np.inf
+        watch.unit[VALUE] = abs(channel.origin + watch.base_level) / 4 or np.inf
     elif not channel.gain[JUMP]:  # it has two states, and its level is not judged
-        watch.unit[LEVEL] = np.inf
+        watch.unit[VALUE] = np.inf
     watch.unit[NOISE] = channel.limit[ACTIVITY] * 0.9
     watch.unit[SCHEDULE] = channel.limit[TIMING]
     watch.pair_unit = channel.limit[PAIR]
@@ -85,7 +86,7 @@ def follow(
     first = ONE / np.float32(watch.rows)
     # A wild reading must not keep the means high long after it.
     reach = max(watch.size, ONE) * tuning.cap
-    level = within(channel.value, watch.base_level, reach * watch.unit[LEVEL])
+    level = within(channel.value, watch.base_level, reach * watch.unit[VALUE])
     watch.level += (level - watch.level) / np.float32(FAST)
     base, before = watch.base_residual / np.float32(2), watch.side
     residual = within(channel.residual[watch.model], base, reach * watch.unit[RESIDUAL] + abs(base))
@@ -102,7 +103,7 @@ def follow(
     mismatch = channel.views[PAIR] / watch.pair_unit
     measures = (
         max(off, mismatch),
-        abs(watch.level - watch.base_level) / watch.unit[LEVEL],
+        abs(watch.level - watch.base_level) / watch.unit[VALUE],
         (watch.activity - watch.base_activity) / watch.unit[NOISE],
         timing,
     )
@@ -165,4 +166,4 @@ def expected(watches: Structs, channel: Struct) -> np.float32:
     watch = watches[NEW] if watches[NEW].on else watches[STANDING]
     if not watch.on:
         return channel.expected[LIVE]
-    return watch.base_level if leading(watch) == LEVEL else channel.expected[watch.model]
+    return watch.base_level if leading(watch) == VALUE else channel.expected[watch.model]

@@ -16,10 +16,14 @@ from oddwatch.models.stream.state import (
     Structs,
     compiled,
 )
-from oddwatch.models.stream.tuning import BASELINE, CALM_CHANNEL, CALM_KEY, SURPRISE_MEMORY
-
-RARE_SCORE, RARE_SQUARE = np.float32(0.7), np.float32(6)
-"""A record that is only rare scores up to the first, and half that at this squared distance."""
+from oddwatch.models.stream.tuning import (
+    BASELINE,
+    CALM_CHANNEL,
+    CALM_KEY,
+    RARE_SCORE,
+    RARE_SQUARE,
+    SURPRISE_MEMORY,
+)
 
 
 @compiled
@@ -38,7 +42,7 @@ def score(series: Struct, channels: Structs, farthest: np.float32, tuning: Struc
         channel.youth = ONE + channel.smoothness * unknown
         evidence = _evidence(channel, SPIKE, TIMING, ONE + channel.model_smoothness * unknown)
         evidence += _evidence(channel, TIMING, VIEWS, channel.youth)
-        evidence = ZERO if channel.context else min(gain * evidence, np.float32(1e15))
+        evidence = min(gain * evidence, np.float32(1e15)) * np.float32(not channel.context)
         evidence = evidence if evidence < cap else np.sqrt(evidence * cap)
         channel.block_surprise += np.sqrt(min(evidence / usual, tuning.channel_upset))
         channel.evidence = evidence * channel.damping
@@ -46,11 +50,12 @@ def score(series: Struct, channels: Structs, farthest: np.float32, tuning: Struc
     series.block_surprise += np.sqrt(min(total / usual, 2 * series.surprise_factor, tuning.upset))
     if not series.threshold:
         _set_threshold(series, len(channels), tuning)
-    series.score = np.cbrt(total / series.threshold)
-    series.peak_score = max(series.peak_score, series.score)
     # Short of an alert, a far-out record still ranks above a usual one, however often they come.
     square = np.square(farthest * series.sensitivity)
-    series.score = max(series.score, RARE_SCORE * square / (square + RARE_SQUARE))
+    series.score = RARE_SCORE * square / (square + RARE_SQUARE)
+    if total > series.threshold * _cube(min(series.score, series.peak_score)):  # roots are slow
+        root = np.float32(np.cbrt(total / series.threshold))
+        series.score, series.peak_score = max(series.score, root), max(series.peak_score, root)
 
 
 @compiled

@@ -115,7 +115,8 @@ def complete(sample: Sample, weights: Floats, job: Job, tuning: Tuning) -> Model
         fit["accepted"] = (np.quantile(np.abs(residuals), 0.9, axis=1) - 1.6).clip(0) * 2
 
     values = sample.values
-    bands = calendar.fit(np.where(sample.gaps, np.nan, values), sample.time, tuning.regular)
+    known = np.where(sample.gaps, np.nan, values) if sample.gaps.any() else values
+    bands = calendar.fit(known, sample.time, tuning.regular)
     fit["timed"] = bands is not None and used & np.isfinite(bands[:, 0]).any(axis=0)
     return Model(
         fit,

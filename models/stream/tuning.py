@@ -21,6 +21,10 @@ BACK, UNSURE_BACK, NEAREST = (0.3, 3.3), (0.09, 1.7), 0.7
 """A channel is back once it is under this share of its fault's size and under so many limits, or
 under `NEAREST` limits. The stricter pair is for faults that may seem to end by chance."""
 
+RARE_SCORE, RARE_SQUARE = np.float32(0.7), np.float32(6)
+"""A record that is only rare scores up to the first, and half that at this squared distance. It
+opens no incident, but ranks records for those who read the scores."""
+
 WEIGHTS = (
     0.4,  # SPIKE: real machines often upset one record's relations
     1.3,  # OFFSET: lasting, so seldom chance
@@ -63,7 +67,7 @@ class Tuning:
     cap: float = 14  # past this many limits a channel counts by its root, so none drowns the rest
     threshold: float = 200  # on the sum of the views' cubes: one at 6, or four at 3.7
     surprise: float = 215  # how much more evidence is needed of a key that is often surprised
-    channel_surprise: float = 12000  # and of one such channel, so that it blinds no other
+    channel_surprise: float = 12000  # and of one such channel, so that it alerts less often
     upset: float = 30  # thresholds; a larger one adds no more surprise or aftermath, or it blinds
     channel_upset: float = 0.15  # small, so that a channel is judged by its health, not its faults
     youth: float = 380  # at this age for each unit of smoothness, a channel counts for a quarter

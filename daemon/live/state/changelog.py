@@ -1,5 +1,6 @@
 """The durable state of the partitions that this replica owns, and which key lives in which."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import repeat
 from typing import Any
@@ -16,6 +17,8 @@ from oddwatch.daemon.pipeline.stages.stage import Snapshot
 from oddwatch.daemon.settings.live import TopicSettings
 
 log = structlog.get_logger()
+
+LARGE_BATCH = 100_000  # readings
 
 
 class Changelog:
@@ -108,9 +111,14 @@ class Changelog:
 
     def _rows_of(self, keys: set[str], batches: list[Batch]) -> dict[int, Batch]:
         """By partition."""
-        batch = Batch.join(batches) if len(batches) > 1 else batches[0]
-        wanted = np.fromiter(map(keys.__contains__, batch.keys), bool, len(batch.keys))
-        return dict(split(batch, np.where(wanted, self._partitions(batch), -1)))
+        # Small batches are cheaper to split as one. Large ones are dear to copy for a few rows.
+        large = batches[0].values.size > LARGE_BATCH
+        parts: dict[int, list[Batch]] = defaultdict(list)
+        for batch in batches if large else [Batch.join(batches)]:
+            wanted = np.fromiter(map(keys.__contains__, batch.keys), bool, len(batch.keys))
+            for number, rows in split(batch, np.where(wanted, self._partitions(batch), -1)):
+                parts[number].append(rows)
+        return {n: Batch.join(each) if len(each) > 1 else each[0] for n, each in parts.items()}
 
     def check(self, head: dict[str, Any]) -> None:
         """Refuse state that was stored for other input."""
