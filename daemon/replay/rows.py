@@ -17,7 +17,7 @@ ROW = np.dtype(
 )
 """`read` is false for a row that gave no record."""
 
-_BLOCK_ROWS = 1 << 17
+BLOCK_ROWS = 1 << 17
 
 Rows = NDArray[np.void]
 Sink = Callable[[Rows], None]
@@ -93,16 +93,16 @@ class SpooledRows:
             table["alert"][offsets] = outcome.alert[source]
 
     def finish(self, rows: int) -> None:
-        for start in range(0, max(rows, self._length), _BLOCK_ROWS):
-            block = np.array(self._table(rows)[start : start + _BLOCK_ROWS])
+        for start in range(0, max(rows, self._length), BLOCK_ROWS):
+            block = np.array(self._table(rows)[start : start + BLOCK_ROWS])
             for sink in self._sinks:
                 sink(block)
 
     def _table(self, rows: int) -> Rows:
         """At least so many rows. Mapped afresh each time, so that the pages do not pile up."""
         self._spool.seek(0, 2)
-        for start in range(self._length, rows, _BLOCK_ROWS):
-            self._spool.write(_blank(min(_BLOCK_ROWS, rows - start)).tobytes())
+        for start in range(self._length, rows, BLOCK_ROWS):
+            self._spool.write(_blank(min(BLOCK_ROWS, rows - start)).tobytes())
         self._spool.flush()
         self._length = max(self._length, rows)
         return np.memmap(self._spool, ROW, "r+")

@@ -2,7 +2,7 @@
 model, which goes on learning and would soon call any lasting fault normal.
 
 A watched channel has four measures, each in units of its limits at the time. The one that is
-largest during the fault gives its size and its symptom, and says when the channel is back.
+largest during the fault gives its size and its symptom.
 """
 
 import numpy as np
@@ -109,8 +109,8 @@ def follow(
     )
     lead = leading(watch)
     watch.latest = measures[lead]
-    for m in range(MEASURES):  # a fault that shows about as much in two must end in both
-        if watch.typical[m] > 0.75 * watch.typical[lead] > 0:
+    for m in range(MEASURES):  # a fault that shows clearly in two must end in both
+        if watch.typical[m] > tuning.named * watch.typical[lead] > 0:
             watch.latest = max(watch.latest, measures[m])
     # Channels that no longer follow each other still agree now and then, by chance.
     lasted = watch.rows - watch.calm
@@ -136,7 +136,8 @@ def follow(
         watch.longest_calm, watch.calm = max(watch.longest_calm, watch.calm), 0
         return False
     watch.calm += 1
-    wait = tuning.patience
+    # The longer a fault has lasted, the more chances it has had to seem over.
+    wait = tuning.patience + min(2 * lasted // BASELINE, SLOW)
     if lead == RESIDUAL and not one_sided(watch):
         wait += min(SLOW + 3 * watch.longest_calm, 3 * lasted, BASELINE)
     elif unsure:

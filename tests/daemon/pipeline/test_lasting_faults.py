@@ -72,6 +72,17 @@ def test_mild_lasting_faults_are_not_absorbed_and_called_recovered(seed, fault, 
     assert symptom in run.alerts[-1].summary
 
 
+@pytest.mark.parametrize(("step", "noise"), [(4, 0), (8, 0), (0, 4)])
+def test_a_lasting_fault_never_seems_over_by_chance(seed, step, noise):
+    for own in range(3 + 4 * seed, 7 + 4 * seed):
+        random, values = np.random.default_rng(own), machine(own, 16_000)
+        values[:, 2] = random.normal(size=len(values))
+        values[4000:, 2] += step + noise * random.normal(size=12_000)
+        run = by_minute(values)
+        fault = run.having(incident=run.since(4000)[0].incident)
+        assert (fault[-1].kind, fault[-1].status) == ("shift", "update")
+
+
 @pytest.mark.parametrize(("channel", "fault"), [(4, "step"), (2, "noise")])
 def test_a_fault_during_a_shift_is_an_incident_of_its_own(seed, channel, fault):
     values = machine(seed, 13_000)
@@ -115,9 +126,10 @@ def test_a_swing_of_some_hours_is_no_wear_to_warn_of(seed):
     values = machine(seed, 40_000)
     values[:, 3] = np.random.default_rng(seed).normal(size=40_000)
     values[30_000:33_600, 3] += 8 * np.sin(np.linspace(0, np.pi, 3600)) ** 2
+    wear_alone = {"threshold": 1e6}  # an anomaly may come first, and would then stand for it
     told, with_no_wait = (
-        {a.severity for a in Timeline(values, period=10, tuning=tuning).having(kind="drift")}
-        for tuning in ({}, {"drift_hours": 0})
+        {a.severity for a in Timeline(values, period=10, tuning=wear_alone | wait).alerts}
+        for wait in ({}, {"drift_hours": 0})
     )
     assert told <= {"info"}
     assert told < with_no_wait

@@ -18,7 +18,7 @@ STEPS = 1000
 @pytest.fixture(autouse=True)
 def several_batches(monkeypatch):
     monkeypatch.setattr("oddwatch.connectors.files.time_order.CHUNK_ROWS", 1024)
-    monkeypatch.setattr("oddwatch.daemon.replay.rows._BLOCK_ROWS", 1000)
+    monkeypatch.setattr("oddwatch.daemon.replay.rows.BLOCK_ROWS", 1000)
 
 
 @pytest.fixture
