@@ -196,8 +196,7 @@ class Machine(msgspec.Struct):
             # The first records tell whether the old fault has ended or grown, or this is another.
             if old.away and records < 2 * (MEDIUM if old.symptom in _UNSTEADY else FAST):
                 return
-            same = old.symptom == lead.symptom or {old.symptom, lead.symptom} <= _UNSTEADY
-            if old.latest < old.size / WORSE or same or lead.size < WORSE:
+            if old.latest < old.size / WORSE or _explains(old, lead) or lead.size < WORSE:
                 self.open.remove(incident)
                 for other in self.open:
                     other.stirred = seen.record
@@ -317,6 +316,12 @@ def _follow_anomaly(
     incident.channels += unnamed
     incident.symptom, incident.told = lead.symptom, seen.record
     yield _event("update", incident, page)
+
+
+def _explains(old: Fault, new: Fault) -> bool:
+    """Any fault puts a channel off its schedule, and an unrelated one shows every symptom."""
+    alike = old.symptom == new.symptom or {old.symptom, new.symptom} <= _UNSTEADY
+    return alike or old.symptom == "unrelated" or new.symptom == "timing"
 
 
 def _same_time_of_day(ago: int) -> bool:

@@ -79,7 +79,8 @@ def estimate(
                 channel.expected[model] = fit[j].centre + likeliest * fit[j].scale
             if abs(residual) > outlier and not work[ABSENT, j]:
                 # One that is already known to be off is the likeliest culprit.
-                known = channel.surprised or (model != LIVE and channel.watched)
+                known = channel.surprised or abs(channel.residual_slow) > outlier
+                known |= model != LIVE and channel.watched
                 own = abs(residual) * (outlier if known else ONE)
                 if own > size:
                     worst, size = j, own

@@ -96,6 +96,12 @@ def test_a_fault_during_a_shift_is_an_incident_of_its_own(seed, channel, fault):
     assert run.having(incident=shift.incident)[-1].kind == "shift"
 
 
+def test_a_stop_during_a_gross_fault_is_not_blamed_on_a_curved_channel(seed):
+    values = untidy(seed, 9000)
+    values[5000:, 2] += 30
+    assert [alert for alert in by_minute(values).since(5100) if named(alert) == ["f"]] == []
+
+
 def test_a_shift_that_gets_much_worse_pages_again(seed):
     values = machine(seed, 13_000)
     values[5000:, 2] += 6

@@ -122,6 +122,19 @@ def test_a_second_fault_during_a_shift_is_its_own_incident():
     assert [(each.kind, each.channels) for each in key.machine.open] == [("shift", ["a"])]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "incidents"),
+    [("high", "noisy", 2), ("noisy", "low", 2), ("high", "timing", 1), ("unrelated", "low", 1)],
+)
+def test_a_standing_fault_that_shows_another_way_is_no_second_fault(old, new, incidents):
+    key = Key().stay(3 * HOUR, a=fault(SMALL, old))
+    seen = {"new": {"a": fault(LARGE, new)}, "standing": {"a": fault(SMALL, old)}}
+    for later in range(1, 50):
+        observation = Observation(key.time + later * SECOND, key.record + later, **seen)
+        key.events += key.machine.step(observation, TUNING)
+    assert [status for status, *_ in key.story].count("open") == incidents
+
+
 def test_an_incident_is_not_recovered_while_one_channel_is_away():
     key = Key().stay(MINUTE, a=fault(SMALL), b=fault(SMALL)).stay(MINUTE, b=fault(SMALL))
     assert key.story == [("open", "anomaly", "warning")]
