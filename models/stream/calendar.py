@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.models.stream.defaults import DAY, HOUR
-from oddwatch.models.stream.state import ZERO, Floats, Integers, compiled, entry
+from oddwatch.models.stream.state import ZERO, Floats, Integers, Struct, compiled, entry
+from oddwatch.models.stream.tuning import MEDIUM
 
 WEEK = 168
 FEWEST_DAYS = 2
@@ -67,6 +68,21 @@ def _gather(
             sums[place, j] += middle
             squares[j] += middle * middle
             least, most = np.float32(np.inf), np.float32(-np.inf)
+
+
+@compiled
+def follow(channel: Struct, bands: Floats, j: int, time: int, period: int) -> np.float32:
+    """As `outside`, but the bands may move with the weather: by as much as the channel has lately
+    been from their middle."""
+    away = outside(bands, j, time, channel.value)
+    if away > 0:
+        away = min(away, outside(bands, j, time, channel.value - channel.season))
+    weekly, daily = bands[24 + time // HOUR % WEEK], bands[time // HOUR % 24]
+    band = daily if np.isnan(weekly[0, j]) else weekly
+    off = channel.value - (band[0, j] + band[1, j]) / np.float32(2)
+    if not np.isnan(off):
+        channel.season += np.float32(min(period / DAY, 1 / MEDIUM)) * (off - channel.season)
+    return away
 
 
 @compiled

@@ -144,7 +144,7 @@ def rescale(channels: Structs, peaks: Floats, old: Structs, new: Structs) -> Non
 def forget(channel: Struct) -> None:
     """Start the channel's views afresh. Each counts again once it has a limit."""
     channel.residual_fast = channel.residual_slow = channel.residual_baseline = 0
-    channel.activity = channel.activity_slow = channel.surprise = 0
+    channel.activity = channel.activity_slow = channel.surprise = channel.season = 0
     channel.damping = 1
     channel.followed = channel.stayed = channel.age = channel.on_runs = channel.longest_on = 0
     for k in range(VIEWS):

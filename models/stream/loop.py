@@ -185,7 +185,7 @@ def _score(
         farthest = max(farthest, ZERO if channel.context else away)
         if fit[j].timed and not channel.absent:
             bands, time = arrays.calendar[slot, LIVE], rows.time[row]
-            outside = calendar.outside(bands, j, time, channel.value) / fit[j].scale
+            outside = calendar.follow(channel, bands, j, time, series.period) / fit[j].scale
             channel.views[TIMING] = max(channel.views[TIMING], outside if outside >= 0 else -1)
     if pair_work is not None and fit[0].pair_unit:  # given None, numba leaves MMOD uncompiled
         x, y = work[residuals.STANDARD, :split], work[residuals.STANDARD, split:width]

@@ -86,6 +86,7 @@ CHANNEL = _struct(
     ("f4", "level_fast level_medium level_baseline stayed"),
     ("f4", "step activity activity_slow usual_step accepted_step"),
     ("f4", "on_run longest_on on_runs"),
+    ("f4", "season"),  # how far it has been from the middle of its calendar bands, over a day
     (("f4", VIEWS), "views peak"),  # now, and the highest of this block; -1 for none
     # limits
     (("f4", VIEWS), "limit centre gain"),

@@ -45,6 +45,13 @@ def test_a_schedule_that_moves_by_an_hour_is_no_incident(seed):
     assert Timeline(noisy(seed, shift * 1.0, daylight(hours)), period=300).since(7 * DAY) == []
 
 
+def test_a_season_that_lifts_every_day_is_no_incident_and_hides_no_odd_noon(seed):
+    load = daylight(HOURS)
+    load[55 * DAY : 56 * DAY] *= 1 - np.exp(-(((HOURS[:DAY] - 12) / 3) ** 2))
+    run = Timeline(noisy(seed, load + np.clip(HOURS / 24 - 45, 0, None) / 40), period=300)
+    assert [run.record(alert) // DAY for alert in run.since(7 * DAY)] == [55]
+
+
 def test_a_daily_job_becomes_normal(seed):
     job = np.arange(10 * 86_400 // 10) % 8640 // 60 == 36
     run = Timeline(noisy(seed, job * 1.0), period=10)
