@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oddwatch.models.stream.defaults import DAY, HOUR
-from oddwatch.models.stream.state import ZERO, Floats, Integers, Struct, compiled, entry
+from oddwatch.models.stream.state import ZERO, Floats, Integers, Struct, compiled, entry, within
 from oddwatch.models.stream.tuning import MEDIUM
 
 WEEK = 168
@@ -71,9 +71,11 @@ def _gather(
 
 
 @compiled
-def follow(channel: Struct, bands: Floats, j: int, time: int, period: int) -> np.float32:
-    """As `outside`, but the bands may move with the weather: by as much as the channel has lately
-    been from their middle."""
+def follow(
+    channel: Struct, scale: np.float32, bands: Floats, j: int, time: int, period: int
+) -> np.float32:
+    """As `outside`, in deviations, but the bands may move with the weather: by as much as the
+    channel has lately been from their middle."""
     away = outside(bands, j, time, channel.value)
     if away > 0:
         away = min(away, outside(bands, j, time, channel.value - channel.season))
@@ -81,8 +83,9 @@ def follow(channel: Struct, bands: Floats, j: int, time: int, period: int) -> np
     band = daily if np.isnan(weekly[0, j]) else weekly
     off = channel.value - (band[0, j] + band[1, j]) / np.float32(2)
     if not np.isnan(off):
+        off = within(off, channel.season, scale + scale)  # or a wild reading would last for weeks
         channel.season += np.float32(min(period / DAY, 1 / MEDIUM)) * (off - channel.season)
-    return away
+    return away / scale if away >= 0 else away
 
 
 @compiled

@@ -185,8 +185,8 @@ def _score(
         farthest = max(farthest, ZERO if channel.context else away)
         if fit[j].timed and not channel.absent:
             bands, time = arrays.calendar[slot, LIVE], rows.time[row]
-            outside = calendar.follow(channel, bands, j, time, series.period) / fit[j].scale
-            channel.views[TIMING] = max(channel.views[TIMING], outside if outside >= 0 else -1)
+            outside = calendar.follow(channel, fit[j].scale, bands, j, time, series.period)
+            channel.views[TIMING] = max(channel.views[TIMING], outside)
     if pair_work is not None and fit[0].pair_unit:  # given None, numba leaves MMOD uncompiled
         x, y = work[residuals.STANDARD, :split], work[residuals.STANDARD, split:width]
         pairs.follow(series, channels, arrays.pair[slot], fit[0].pair_unit, x, y, tuning, pair_work)

@@ -74,7 +74,7 @@ class Tuning:
     aftermath: float = 0.5  # of a recent surprise's evidence that another must add, or it is echo
 
     # Incidents
-    named: float = 0.3  # a channel is named if it has this share of the worst one's evidence
+    named: float = 0.3  # of the worst channel or measure, that another must reach to count
     patience: int = 10  # a channel must stay back so long, or a fault would close and open again
     critical_size: float = 2.2  # in limits; from here on, four pages in five are real
     critical_records: int = 30  # that a fault of that size must last for

@@ -52,6 +52,13 @@ def test_a_season_that_lifts_every_day_is_no_incident_and_hides_no_odd_noon(seed
     assert [run.record(alert) // DAY for alert in run.since(7 * DAY)] == [55]
 
 
+def test_a_wild_reading_does_not_keep_the_calendar_from_following_the_season(seed):
+    values = noisy(seed, daylight(HOURS) + np.clip(HOURS / 24 - 45, 0, None) / 40)
+    values[50 * DAY] = 1e12
+    run = Timeline(values, period=300)
+    assert [run.record(alert) for alert in run.since(7 * DAY)] == [50 * DAY]
+
+
 def test_a_daily_job_becomes_normal(seed):
     job = np.arange(10 * 86_400 // 10) % 8640 // 60 == 36
     run = Timeline(noisy(seed, job * 1.0), period=10)

@@ -114,6 +114,16 @@ def test_a_large_fleet_is_summarised_less_often():
         assert pipeline.asked == asked
 
 
+def test_a_walk_that_was_made_for_the_status_topic_is_not_made_again():
+    now = 0
+    metrics, pipeline = Metrics(lambda: now), FakePipeline()
+    pipeline.keys = list(map(str, range(3 * KEYS_A_SECOND)))
+    metrics.use_walk(pipeline.status())
+    for now, asked in (4, 1), (7, 2):  # noqa: B007 (the clock reads it)
+        metrics.publish(pipeline)
+        assert pipeline.asked == asked
+
+
 def test_a_large_fleets_incident_does_not_wait_for_the_next_summary():
     now = 0
     metrics, pipeline = Metrics(lambda: now), FakePipeline()
