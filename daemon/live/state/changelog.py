@@ -112,9 +112,10 @@ class Changelog:
     def _rows_of(self, keys: set[str], batches: list[Batch]) -> dict[int, Batch]:
         """By partition."""
         # Small batches are cheaper to split as one. Large ones are dear to copy for a few rows.
-        large = batches[0].values.size > LARGE_BATCH
+        if len(batches) > 1 and batches[0].values.size <= LARGE_BATCH:
+            batches = [Batch.join(batches)]
         parts: dict[int, list[Batch]] = defaultdict(list)
-        for batch in batches if large else [Batch.join(batches)]:
+        for batch in batches:
             wanted = np.fromiter(map(keys.__contains__, batch.keys), bool, len(batch.keys))
             for number, rows in split(batch, np.where(wanted, self._partitions(batch), -1)):
                 parts[number].append(rows)

@@ -1,7 +1,7 @@
 """A replica's report of every key and open incident."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, get_args
+from typing import Any
 
 from msgspec import Raw
 
@@ -38,9 +38,10 @@ def report(
 
 def _paged(items: list[Item]) -> Iterator[tuple[Any, Any]]:
     """Each page's keys and its incidents, already encoded."""
-    parts = [encode([each for each in items if type(each) is kind]) for kind in get_args(Item)]
-    if len(items) <= 1 or sum(map(len, parts)) <= CHUNK_BYTES:
-        yield Raw(parts[0]), Raw(parts[1])
+    keys = encode([each for each in items if isinstance(each, KeyStatus)])
+    incidents = encode([each for each in items if isinstance(each, OpenIncident)])
+    if len(items) <= 1 or len(keys) + len(incidents) <= CHUNK_BYTES:
+        yield Raw(keys), Raw(incidents)
     else:
         yield from _paged(items[: len(items) // 2])
         yield from _paged(items[len(items) // 2 :])
