@@ -16,6 +16,9 @@ KeyState = Literal["warming", "healthy", "late", "incident", "muted", "stopped"]
 
 SCORE_BUCKETS = (0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 5.0, 10.0, float("inf"))
 
+KEYS_A_SECOND = 500
+"""A walk for every key's status holds up scoring, so a large fleet is walked less often."""
+
 
 class OpenIncident(NamedTuple):
     key: str

@@ -27,15 +27,12 @@ from oddwatch.daemon.alerts.schema import Alert, Severity, Status
 from oddwatch.daemon.pipeline.pipeline import Pipeline
 from oddwatch.daemon.pipeline.stages.assemble import Assemble
 from oddwatch.daemon.pipeline.stages.join import Join
-from oddwatch.daemon.pipeline.stats import SCORE_BUCKETS, KeyStatus, Stats
+from oddwatch.daemon.pipeline.stats import KEYS_A_SECOND, SCORE_BUCKETS, KeyStatus, Stats
 from oddwatch.daemon.service.fleet_metrics import FleetMetrics
 
 PUBLISH_EVERY = 1.0
-"""Seconds, at the least."""
-
-KEYS_A_SECOND = 500
-"""A walk over every key holds up scoring, so a large fleet is walked less often. The incidents,
-which page, and the totals are published ten times as often."""
+"""Seconds, at the least. The incidents, which page, and the totals are published ten times as often
+as a large fleet is walked."""
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60, 300)
 

@@ -12,14 +12,14 @@ from typing import NamedTuple, Self
 import msgspec
 
 from oddwatch.daemon.alerts.schema import Channel
-from oddwatch.daemon.pipeline.stats import KeyStatus, OpenIncident
+from oddwatch.daemon.pipeline.stats import KEYS_A_SECOND, KeyStatus, OpenIncident
 
 encode = msgspec.json.Encoder(enc_hook=lambda number: number.item()).encode
 
 
 def report_seconds(keys: int) -> float:
-    """Between a replica's reports. A report walks every key, and holds up scoring."""
-    return 2.0 * max(1, keys / 1000)
+    """Between a replica's reports, each of which walks every key."""
+    return max(2.0, keys / KEYS_A_SECOND)
 
 
 class Page(msgspec.Struct):

@@ -9,10 +9,10 @@ from oddwatch.connectors.input_settings import InputSettings
 from oddwatch.daemon.alerts.schema import Alert, Channel, moment
 from oddwatch.daemon.pipeline.stages.assemble import Assemble
 from oddwatch.daemon.pipeline.stages.join import Join
-from oddwatch.daemon.pipeline.stats import KeyStatus, Stats
+from oddwatch.daemon.pipeline.stats import KEYS_A_SECOND, KeyStatus, Stats
 from oddwatch.daemon.service.fleet_metrics import NAMED_INCIDENTS, NAMED_KEYS
 from oddwatch.daemon.service.health import Health
-from oddwatch.daemon.service.metrics import KEYS_A_SECOND, PUBLISH_EVERY, Metrics
+from oddwatch.daemon.service.metrics import PUBLISH_EVERY, Metrics
 from oddwatch.daemon.settings.join import JoinSettings
 from tests.deploy.tools import DEPLOY, ROOT, run
 
