@@ -26,6 +26,7 @@ class Merge:
         self._feeds = feeds
         self._clocks: dict[Partition, int] = {}
         self._held: dict[Partition, list[tuple[Batch, np.ndarray]]] = {}
+        self._seen = _EARLIEST  # the latest clock at the last release
         self.overflowed = False
         """Whether the last release kept rows back only because a wide one would pad them."""
 
@@ -39,8 +40,15 @@ class Merge:
             self._clocks[at] = int(clock[-1])
             self._held.setdefault(at, []).append((rows, clock))
 
-    def release(self, lagging: Collection[Partition]) -> Batch | None:
-        limit = min((self._clocks.get(at, _EARLIEST) for at in lagging), default=_LATEST)
+    def release(
+        self, lagging: Collection[Partition], lagged: Collection[Partition]
+    ) -> Batch | None:
+        """`lagging` have more to read now. `lagged` have not reached their end at the last release.
+
+        The times seen by then wait only for the `lagged`, as a busy partition is always lagging.
+        """
+        limit = max(self._slowest(lagging), min(self._slowest(lagged), self._seen))
+        self._seen = max(self._clocks.values(), default=_EARLIEST)
         ready = [
             (held, rows, clock[: np.searchsorted(clock, limit, side="right")])
             for _, held in sorted(self._held.items())
@@ -79,3 +87,6 @@ class Merge:
         if sum(sizes.values()) <= HELD_VALUES:
             return set()
         return {at for at, size in sizes.items() if size * len(sizes) > HELD_VALUES}
+
+    def _slowest(self, partitions: Collection[Partition]) -> int:
+        return min((self._clocks.get(at, _EARLIEST) for at in partitions), default=_LATEST)

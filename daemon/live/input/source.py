@@ -89,9 +89,7 @@ class Source:
         return sum(self._cursor.lagging().values()) + waiting + held
 
     def poll(self, timeout: float) -> Polled:
-        result = Polled(self._cursor.backlog)
-        if self._merge:
-            self._cursor.probe()  # a stale end would let the other partitions run ahead
+        result, earlier_ends = Polled(self._cursor.backlog), self._cursor.ends
         batches: list[Batch] = []
         deadline, count, values = self._clock.monotonic() + timeout, 0, 0
         more = True
@@ -138,8 +136,9 @@ class Source:
         if self._merge:
             for batch in batches:
                 self._merge.add(batch)
-            lagging = [at for at, end in self._cursor.ends.items() if self._read[at] < end]
-            result.batch = self._merge.release(lagging)
+            self._cursor.probe()  # after reading, or a burst read in part would seem whole
+            lagging, lagged = map(self._short_of, (self._cursor.ends, earlier_ends))
+            result.batch = self._merge.release(lagging, lagged)
             if self._merge.overflowed:
                 result.full, result.caught_up = True, False
             self.offsets = self._merge.offsets(self._read)
@@ -157,6 +156,9 @@ class Source:
             else:  # it must go in the transaction that commits its offset
                 self._letters.append((at, offset, reason, letter))
         return result
+
+    def _short_of(self, ends: Mapping[Partition, int]) -> list[Partition]:
+        return [at for at, end in ends.items() if self._read[at] < end]
 
     def _decode(self, messages: Messages) -> tuple[Batch, list[Reject]]:
         now = self._clock.micros()

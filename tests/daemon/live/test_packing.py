@@ -79,7 +79,8 @@ def test_partitions_read_in_any_order_come_out_in_time_order_at_whole_messages(s
         at = lagging[random.integers(len(lagging))]
         start, positions[at] = positions[at], min(positions[at] + random.integers(1, 9), rows // 2)
         merge.add(logs[at].take(slice(2 * start, 2 * positions[at])))
-        if batch := merge.release([at for at in logs if positions[at] < rows // 2]):
+        unread = [at for at in logs if positions[at] < rows // 2]
+        if batch := merge.release(unread, unread):
             released += zip(batch.time, batch.partition, strict=True)
         for each, offset in merge.offsets(positions).items():
             assert sum(number == each.number for _, number in released) == 2 * offset
