@@ -1,6 +1,7 @@
 """The detector's own topics: those that are unfit, and clusters that refuse our settings."""
 
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -57,12 +58,11 @@ def test_a_real_broker_that_refuses_our_segment_settings(managed, client, topic,
         with pytest.raises(UserError, match="cannot be set"):
             log.create(f"{topic}-refused", 1, topics.STATE)
         story = Story(log, topic, steps=800, rekey="always")
-        story.send(450)
-        start(story).catch_up().close()
-        story.send()
-        replica = start(story)
-        until(lambda: replica.step() or story.scored())
-        replica.close()
+        for steps in 450, None:
+            story.send(steps)
+            # Not `catch_up`: each step forwards a keepalive, which is lag until it is read back.
+            with closing(start(story)) as replica:
+                until(lambda: replica.step() or story.scored())
         story.check()
 
 
